@@ -1,0 +1,27 @@
+"""The progress bar behind ``verbose=True``."""
+
+from tqdm import tqdm
+
+
+class Progress:
+    """A bar on standard error that counts evaluations of an objective."""
+
+    def __init__(self, verbose: bool) -> None:
+        # Even a disabled bar starts tqdm's monitor thread, which would outlive the fit.
+        self._bar = tqdm(unit=" evaluations") if verbose else None
+
+    def stage(self, description: str) -> None:
+        if self._bar is not None:
+            self._bar.set_description(description)
+
+    def step(self, objective: float) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"objective {objective:,.2f}", refresh=False)
+            self._bar.update()
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

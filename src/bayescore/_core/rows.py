@@ -1,0 +1,93 @@
+"""The rows of a regression problem, checked as scikit-learn's conventions ask."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.validation import as_floats, check_finite, per_row
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Inputs and targets, with each row's frequency and known noise variance."""
+
+    X: Matrix
+    y: Vector
+    weight: Vector
+    noise: Vector
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, which: slice | Indices) -> Self:
+        return type(self)(self.X[which], self.y[which], self.weight[which], self.noise[which])
+
+    def followed_by(self, other: Self) -> Self:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*map(np.concatenate, pairs))
+
+    def centred(self, intercept: float) -> Self:
+        return replace(self, y=self.y - intercept)
+
+    def sample(self, size: int, generator: np.random.Generator) -> Self:
+        """At most ``size`` rows, drawn without replacement."""
+        return self if size >= len(self) else self[sample_indices(len(self), size, generator)]
+
+    def fingerprint(self) -> str:
+        """A digest of what the evidence is a density of. Models may differ in their inputs."""
+        # Adding zero makes -0.0 and 0.0 the same bytes.
+        return hashlib.sha256(np.stack([self.y + 0.0, self.weight]).astype("<f8").data).hexdigest()
+
+
+def sample_indices(n_rows: int, size: int, generator: np.random.Generator) -> Indices:
+    if size >= n_rows:
+        return np.arange(n_rows)
+    return np.sort(generator.choice(n_rows, size, replace=False))
+
+
+def check_inputs(estimator: Any, X: ArrayLike, *, reset: bool) -> Matrix:
+    """Finite float64 inputs. Records, or checks against, the estimator's columns."""
+    array = validate_data(
+        estimator, X, reset=reset, dtype=np.float64, order="C", ensure_all_finite=False
+    )
+    check_finite("X", array, getattr(estimator, "feature_names_in_", None))
+    return np.asarray(array)
+
+
+def check_targets(estimator: Any, y: ArrayLike | None, n_rows: int) -> Vector:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    targets = as_floats("y", column_or_1d(y, warn=True))
+    if len(targets) != n_rows:
+        raise ValueError(f"X has {n_rows} rows and y has {len(targets)}; they must be equal.")
+    check_finite("y", targets)
+    return targets
+
+
+def check_rows(
+    estimator: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    row_noise_variance: ArrayLike | None,
+    *,
+    reset: bool,
+) -> tuple[Rows, Indices]:
+    """The rows of positive weight, and their indices in ``X``."""
+    inputs = check_inputs(estimator, X, reset=reset)
+    rows = Rows(
+        inputs,
+        check_targets(estimator, y, len(inputs)),
+        per_row("sample_weight", sample_weight, len(inputs), 1.0),
+        per_row("row_noise_variance", row_noise_variance, len(inputs), 0.0),
+    )
+    kept = np.flatnonzero(rows.weight)
+    if len(kept) == 0:
+        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    return (rows if len(kept) == len(rows) else rows[kept]), kept

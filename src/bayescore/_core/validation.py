@@ -1,0 +1,100 @@
+"""Checks on options and arrays, with errors that name the argument, the value and the remedy."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.workers import blocks
+
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def check_number(name: str, value: Any, *, zero: bool = False) -> float:
+    """Require a finite number above zero, or also zero."""
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (real and np.isfinite(float(value)) and (value > 0 or (zero and value == 0))):
+        sign = "non-negative" if zero else "positive"
+        raise ValueError(f"{name} must be a finite, {sign} number; got {value!r}.")
+    return float(value)
+
+
+def check_finite(name: str, array: Matrix, columns: Any = None) -> None:
+    """Name the first NaN or infinity by its row and column."""
+    for block in blocks(len(array), 65536):
+        finite = np.isfinite(array[block])
+        if finite.all():
+            continue
+        row, *column = np.argwhere(~finite)[0]
+        value = array[(block.start + row, *column)]
+        place = f"row {block.start + row}"
+        if column:
+            label = int(column[0]) if columns is None else str(columns[column[0]])
+            place += f", column {label!r}"
+        raise ValueError(
+            f"{name} has {'NaN' if np.isnan(value) else value} at {place}. "
+            "Drop that row or fill in the value."
+        )
+
+
+def as_floats(name: str, values: ArrayLike, ndim: int | None = None) -> Matrix:
+    """Convert to C-ordered float64, copying only if need be."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("complex numbers are not supported")
+        array = np.asarray(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}.") from None
+    if ndim is not None and array.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional; got shape {array.shape}.")
+    return array
+
+
+def as_finite(name: str, values: ArrayLike, ndim: int) -> Matrix:
+    array = as_floats(name, values, ndim)
+    check_finite(name, array)
+    return array
+
+
+def per_row(name: str, values: ArrayLike | None, n_rows: int, default: float) -> Vector:
+    """One non-negative number a row, from an array, a number or None."""
+    array = as_floats(name, default if values is None else values)
+    if array.ndim == 0:
+        array = np.full(n_rows, array)
+    if array.shape != (n_rows,):
+        raise ValueError(
+            f"{name} must have one value for each of {n_rows} rows; got {array.shape}."
+        )
+    check_finite(name, array)
+    if (array < 0).any():
+        row = int(np.argmax(array < 0))
+        raise ValueError(f"{name} must not be negative; got {array[row]} at row {row}.")
+    return array
+
+
+def as_generator(random_state: Seed) -> np.random.Generator:
+    """A generator for ``random_state``. NumPy's global generator is never touched."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint64))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "random_state must be None, a non-negative integer or a NumPy generator; "
+            f"got {random_state!r}."
+        ) from None

@@ -1,0 +1,136 @@
+"""The block driver: work on blocks in threads, and take the results in order.
+
+Blocks and their order never depend on the number of threads, so neither do the results.
+"""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, reduce
+from numbers import Integral
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads the BLAS that threadpoolctl must find)
+from threadpoolctl import ThreadpoolController
+
+Block = TypeVar("Block")
+Result = TypeVar("Result")
+
+
+def blocks(stop: int, size: int, start: int = 0) -> list[slice]:
+    """Cut ``range(start, stop)`` into slices of at most ``size``."""
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+def count_workers(n_jobs: int | None) -> int:
+    """Threads for ``n_jobs``: None is every usable core, or one inside another pool's worker."""
+    if n_jobs is None:
+        return 1 if _inside_worker() else _usable_cores()
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(_usable_cores() + 1 + int(n_jobs), 1)
+
+
+@cache
+def _usable_cores() -> int:
+    from joblib import cpu_count  # honours affinity and container quotas
+
+    return int(cpu_count())
+
+
+def _inside_worker() -> bool:
+    # A library that was never imported cannot have started this worker.
+    if joblib := sys.modules.get("joblib"):
+        backend, _ = joblib.parallel.get_active_backend()
+        if backend.nesting_level:
+            return True
+    if distributed := sys.modules.get("distributed"):
+        try:
+            distributed.get_worker()
+        except ValueError:
+            return False
+        return True
+    return False
+
+
+class _SingleThreadedBlas:
+    """The limit is process-wide, so the last of several concurrent users restores it."""
+
+    def __init__(self) -> None:
+        self._controller: Any = None
+        self._limit: Any = None
+        self._forget_users()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_users)
+
+    def _forget_users(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._controller = self._controller or ThreadpoolController()
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.restore_original_limits()
+
+
+_single_threaded_blas = _SingleThreadedBlas()
+
+
+class Workers:
+    """Runs functions of blocks. Get one from :func:`workers`; a bare one is serial."""
+
+    def __init__(self, count: int = 1, pool: ThreadPoolExecutor | None = None) -> None:
+        self.count = count
+        self._pool = pool
+
+    def map(self, function: Callable[[Block], Result], items: Iterable[Block]) -> Iterator[Result]:
+        """Yield results in order, holding only a few at a time."""
+        if self._pool is None:
+            yield from map(function, items)
+            return
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(self._pool.submit(function, item))
+            if len(pending) > self.count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def each(self, function: Callable[[Block], object], items: list[Block]) -> None:
+        """Run a function that writes to its own part of an output."""
+        spread = self._pool.map if self._pool and len(items) > 1 else map
+        deque(spread(function, items), maxlen=0)
+
+    def total(
+        self,
+        statistics: Callable[[Block], Result],
+        merge: Callable[[Result, Result], Result],
+        items: Iterable[Block],
+    ) -> Result:
+        """Merge the statistics of the blocks, from first to last."""
+        return reduce(merge, self.map(statistics, items))
+
+
+@contextmanager
+def workers(n_jobs: int | None) -> Iterator[Workers]:
+    """Threads for one call, with BLAS held to one. None outlives the call, so fork is safe."""
+    count = count_workers(n_jobs)
+    pool = ThreadPoolExecutor(count, "bayescore") if count > 1 else None
+    with _single_threaded_blas:
+        try:
+            yield Workers(count, pool)
+        finally:
+            if pool is not None:
+                pool.shutdown(cancel_futures=True)

@@ -1,0 +1,192 @@
+"""Greedy inclusion of rows in a Gaussian process, by rank-one updates of every marginal.
+
+The posterior covariance is K - F' F, with one row of F for each included point. Including
+point i, of noise s, appends f = (K[i] - F[:, i]' F) / p, where p² = variance[i] + s. That
+lowers each variance by f², and each residual by f * residual[i] / p.
+
+``state`` has a column for each candidate, and the rows that ``Row`` names.
+"""
+
+import numpy as np
+
+from libc.math cimport sqrt
+from libc.string cimport memcpy
+from scipy.linalg.cython_blas cimport dgemv
+
+from bayescore._native.layout cimport require, row_stride
+from bayescore._native.simd cimport LANES, vec, vload, vlog1p, vmax, vsplat, vstore
+
+cdef enum Row:
+    RESIDUAL, VARIANCE, NOISE, PRIOR, CEILING, SCORE, ROWS
+
+cdef extern from *:
+    # A score never exceeds its ceiling, which marks repeated inputs and included rows.
+    """
+    #define REPEATED (-1.0)
+    #define INCLUDED (-2.0)
+    """
+    const double REPEATED, INCLUDED
+
+
+cdef inline void _score_lanes(
+    const double* residual, const double* variance, const double* noise, bint information,
+    double* out,
+) noexcept nogil:
+    cdef vec spread = vmax(vload(variance), vsplat(0.0)), total, share, error
+    cdef vec score = spread / vload(noise)
+    if information:
+        # Twice KL(marginal after inclusion || marginal before).
+        total = spread + vload(noise)
+        share = spread / total
+        error = vload(residual)
+        score = vmax(vlog1p(score) - share + share * (error * error / total), vsplat(0.0))
+    vstore(out, score)
+
+
+cdef void _score(
+    double* state, Py_ssize_t stride, Py_ssize_t count, bint information,
+) noexcept nogil:
+    cdef double* score = state + SCORE * stride
+    cdef double tail[4][8]
+    cdef Py_ssize_t whole = count - count % LANES, group, j, row
+    for group in range(count // LANES):
+        j = group * LANES
+        _score_lanes(state + RESIDUAL * stride + j, state + VARIANCE * stride + j,
+                     state + NOISE * stride + j, information, score + j)
+    if whole < count:
+        for row in range(3):
+            for j in range(LANES):
+                tail[row][j] = state[row * stride + min(whole + j, count - 1)]
+        _score_lanes(tail[<int>RESIDUAL], tail[<int>VARIANCE], tail[<int>NOISE], information,
+                     tail[3])
+        memcpy(score + whole, tail[3], (count - whole) * sizeof(double))
+    for j in range(count):
+        score[j] = min(score[j], state[CEILING * stride + j])
+
+
+cdef void _absorb(
+    double* state, Py_ssize_t stride, Py_ssize_t count, const double* row, double innovation,
+) noexcept nogil:
+    cdef double* residual = state + RESIDUAL * stride
+    cdef double* variance = state + VARIANCE * stride
+    cdef Py_ssize_t j
+    for j in range(count):
+        residual[j] -= row[j] * innovation
+        variance[j] -= row[j] * row[j]
+
+
+cdef void _mark_repeats(
+    double* state, Py_ssize_t stride, Py_ssize_t count, const double* covariance, double prior,
+) noexcept nogil:
+    # Two inputs are the same to the kernel when the prior variance of their difference is 0.
+    cdef const double* priors = state + PRIOR * stride
+    cdef double* ceiling = state + CEILING * stride
+    cdef double limit
+    cdef Py_ssize_t j
+    for j in range(count):
+        limit = REPEATED if (priors[j] + prior) * (0.5 - 1e-13) <= covariance[j] else 1e308
+        ceiling[j] = min(ceiling[j], limit)
+
+
+cdef void _choose(
+    double* state, Py_ssize_t stride, int count, const double* covariance, double* rows,
+    int known, Py_ssize_t batch, bint information, bint distinct,
+    Py_ssize_t* chosen, double* pivots, double* innovations,  # out
+) noexcept nogil:
+    cdef const double* score = state + SCORE * stride
+    cdef double* row
+    cdef double one = 1.0, minus_one = -1.0, scale
+    cdef int unit = 1, depth
+    cdef Py_ssize_t step, best, j
+    for step in range(batch):
+        best = 0
+        for j in range(count):
+            if score[j] > score[best]:
+                best = j
+        depth = known + step
+        row = rows + <Py_ssize_t>depth * count
+        memcpy(row, covariance + best * count, count * sizeof(double))
+        if distinct:
+            _mark_repeats(state, stride, count, row, state[PRIOR * stride + best])
+        # row -= F' F[:, best]
+        dgemv("N", &count, &depth, &minus_one, rows, &count, rows + best, &count, &one, row, &unit)
+        chosen[step] = best
+        pivots[step] = sqrt(max(row[best], 0.0) + state[NOISE * stride + best])
+        scale = 1.0 / pivots[step]
+        innovations[step] = state[RESIDUAL * stride + best] * scale
+        for j in range(count):
+            row[j] *= scale
+        state[CEILING * stride + best] = INCLUDED
+        _absorb(state, stride, count, row, innovations[step])
+        _score(state, stride, count, information)
+
+
+cdef Py_ssize_t _state_stride(const double[:, :] state, Py_ssize_t count) except -1:
+    require(state.shape[0] == ROWS and state.shape[1] == count, "the state has the wrong shape")
+    return row_stride(state)
+
+
+def initial_state(residual, prior, noise, bint information):
+    """The state before any inclusion. Its last row holds the scores."""
+    array = np.empty((ROWS, len(residual)))
+    array[RESIDUAL], array[NOISE], array[CEILING] = residual, noise, 1e308
+    array[VARIANCE] = array[PRIOR] = prior
+    cdef double[:, ::1] state = array
+    with nogil:
+        _score(&state[0, 0], state.shape[1], state.shape[1], information)
+    return array
+
+
+def choose(
+    double[:, :] state, const double[:, ::1] covariance, double[:, ::1] rows, Py_ssize_t batch,
+    bint information, bint distinct,
+):
+    """Include ``batch`` of a pool of candidates, each time the one with the best score.
+
+    ``covariance`` is the pool's K, and ``rows`` its F with ``batch`` spare rows to fill. With
+    ``distinct``, a repeat of an included input comes last. Return the positions in the pool,
+    the pivots p and the innovations residual / p.
+    """
+    cdef int count = row_stride(covariance)
+    cdef Py_ssize_t stride = _state_stride(state, count)
+    require(
+        covariance.shape[0] == covariance.shape[1] == row_stride(rows) == rows.shape[1]
+        and 0 < batch <= min(count, rows.shape[0]),
+        "the pool's arrays do not fit the batch",
+    )
+    result = np.empty(batch, np.intp), np.empty(batch), np.empty(batch)
+    cdef Py_ssize_t[::1] chosen = result[0]
+    cdef double[::1] pivots = result[1], innovations = result[2]
+    with nogil:
+        _choose(&state[0, 0], stride, count, &covariance[0, 0], &rows[0, 0],
+                rows.shape[0] - batch, batch, information, distinct,
+                &chosen[0], &pivots[0], &innovations[0])
+    return result
+
+
+def mark_included(state, positions):
+    """Keep these candidates from being chosen again."""
+    state[CEILING, positions] = state[SCORE, positions] = INCLUDED
+
+
+def mark_repeats(double[:, :] state, const double[:, :] covariance, const double[::1] priors):
+    """Put last each candidate that repeats a new point, given k(new, all) and k(new, new)."""
+    cdef Py_ssize_t count = covariance.shape[1], stride = _state_stride(state, count), i
+    row_stride(covariance)
+    require(priors.shape[0] == covariance.shape[0], "one prior variance a new point is needed")
+    with nogil:
+        for i in range(priors.shape[0]):
+            _mark_repeats(&state[0, 0], stride, count, &covariance[i, 0], priors[i])
+
+
+def absorb(
+    double[:, :] state, const double[:, :] rows, const double[::1] innovations, bint information,
+):
+    """Bring marginals and scores up to date with new rows of F."""
+    cdef Py_ssize_t count = rows.shape[1], stride = _state_stride(state, count), i
+    row_stride(rows)
+    require(innovations.shape[0] == rows.shape[0], "one innovation a row is needed")
+    with nogil:
+        for i in range(rows.shape[0]):
+            _absorb(&state[0, 0], stride, count, &rows[i, 0], innovations[i])
+        _score(&state[0, 0], stride, count, information)

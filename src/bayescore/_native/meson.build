@@ -1,0 +1,57 @@
+# Each .pyx is translated once, and its C is compiled once for each processor build.
+modules = ['cholesky', 'dense', 'greedy', 'inducing', 'stationary']
+headers = files('layout.pxd', 'simd.pxd')
+
+cc = meson.get_compiler('c')
+libm = cc.find_library('m', required: false)
+home = 'bayescore/_native'
+
+# Plain C11 forbids fused multiply-add unless it is asked for.
+flags = cc.get_supported_arguments('-fno-math-errno', '-ffp-contract=fast')
+builds = {'baseline': flags}
+if (host_machine.cpu_family() == 'x86_64' and host_machine.system() != 'windows'
+    and cc.get_id() in ['gcc', 'clang'])
+  builds += {'avx2': flags + ['-mavx2', '-mfma']}
+endif
+
+cython = [py, '-m', 'cython', '-3']
+translate = cython + [
+  '--shared', 'bayescore._native._cyutility',
+  '-I', meson.project_source_root() / 'src',
+  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+]
+
+# One copy of Cython's memoryview code serves every module, which shortens the build.
+utility = custom_target(output: '_cyutility.c', command: cython + ['--generate-shared', '@OUTPUT@'])
+py.extension_module('_cyutility', utility, limited_api: '3.11', install: true, subdir: home)
+
+py.extension_module(
+  'cpu',
+  custom_target(input: 'cpu.pyx', output: 'cpu.c', command: translate + ['@INPUT@', '-o', '@OUTPUT@']),
+  c_args: 'avx2' in builds ? ['-DBAYESCORE_HAS_AVX2'] : [],
+  limited_api: '3.11',
+  install: true,
+  subdir: home,
+)
+py.install_sources('__init__.py', 'cpu.pyi', subdir: home)
+
+foreach module : modules
+  source = custom_target(
+    input: module + '.pyx',
+    output: module + '.c',
+    depend_files: headers,
+    command: translate + ['@INPUT@', '-o', '@OUTPUT@'],
+  )
+  foreach build, arguments : builds
+    py.extension_module(
+      module, source,
+      c_args: arguments,
+      dependencies: libm,
+      limited_api: '3.11',
+      build_subdir: build,
+      install: true,
+      subdir: home / build,
+    )
+  endforeach
+  py.install_sources(module + '.pyi', subdir: home)
+endforeach

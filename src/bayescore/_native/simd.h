@@ -1,0 +1,136 @@
+/* Vector primitives. A `vec` holds LANES doubles and takes the usual arithmetic operators.
+ * Compilers without GNU vector types get one lane. Loads and stores need no alignment. */
+#ifndef BAYESCORE_SIMD_H
+#define BAYESCORE_SIMD_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if !defined(__GNUC__) || defined(BAYESCORE_ONE_LANE)
+#define LANES 1
+#define PRIMITIVE static inline
+typedef double vec;
+typedef uint64_t bits;
+#define MASK(comparison) (-(uint64_t)(comparison))
+#else
+#ifdef __AVX2__
+#define LANES 4
+#else
+#define LANES 2
+#endif
+#define PRIMITIVE static inline __attribute__((always_inline))
+typedef double vec __attribute__((vector_size(8 * LANES)));
+typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
+#define MASK(comparison) ((bits)(comparison))
+#endif
+
+PRIMITIVE vec vload(const double *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+PRIMITIVE void vstore(double *p, vec v) { memcpy(p, &v, sizeof v); }
+PRIMITIVE vec vsplat(double x) { vec zero = {0}; return x - zero; }
+PRIMITIVE bits to_bits(vec v) { bits b; memcpy(&b, &v, sizeof b); return b; }
+PRIMITIVE vec from_bits(bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
+
+/* x < y ? a : b */
+PRIMITIVE vec vwhere_less(vec x, vec y, vec a, vec b) {
+    bits mask = MASK(x < y);
+    return from_bits((to_bits(a) & mask) | (to_bits(b) & ~mask));
+}
+
+/* vmax and vmin return b where a is NaN. */
+#if LANES == 4
+#include <immintrin.h>
+PRIMITIVE vec vmax(vec a, vec b) { return _mm256_max_pd(a, b); }
+PRIMITIVE vec vmin(vec a, vec b) { return _mm256_min_pd(a, b); }
+PRIMITIVE vec vsqrt(vec a) { return _mm256_sqrt_pd(a); }
+#else
+PRIMITIVE vec vmax(vec a, vec b) { return vwhere_less(b, a, a, b); }
+PRIMITIVE vec vmin(vec a, vec b) { return vwhere_less(a, b, a, b); }
+PRIMITIVE vec vsqrt(vec a) {
+    double lane[LANES];
+    vstore(lane, a);
+    for (int i = 0; i < LANES; i++) lane[i] = sqrt(lane[i]);
+    return vload(lane);
+}
+#endif
+
+PRIMITIVE vec vabs(vec a) { return from_bits(to_bits(a) & 0x7fffffffffffffffULL); }
+
+PRIMITIVE double vsum(vec a) {
+    double lane[LANES];
+    vstore(lane, a);
+    for (int half = LANES / 2; half; half /= 2)
+        for (int i = 0; i < half; i++) lane[i] += lane[i + half];
+    return lane[0];
+}
+
+PRIMITIVE double vlargest(vec a) {
+    double lane[LANES];
+    vstore(lane, a);
+    for (int i = 1; i < LANES; i++) lane[0] = lane[i] > lane[0] ? lane[i] : lane[0];
+    return lane[0];
+}
+
+/* Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits. */
+#define ROUNDER 6755399441055744.0
+#define LN2_HIGH 6.93147180369123816490e-01
+#define LN2_LOW 1.90821492927058770002e-10
+
+/* exp(x) for x <= 709, and 0 where x < floor. The floor must be at least -708. */
+PRIMITIVE vec vexp(vec x, double floor) {
+    vec shifted = x * 1.44269504088896340736 + ROUNDER;
+    vec n = shifted - ROUNDER;
+    vec r = (x - n * LN2_HIGH) - n * LN2_LOW;
+    /* Degree 11 Chebyshev interpolant on |r| <= log(2) / 2, in even and odd halves so that
+     * the two chains of multiply-adds overlap. */
+    vec s = r * r;
+    vec even = 2.7620088445409746e-07 * s + 2.4801521295954376e-05;
+    vec odd = 2.510038549551032e-08 * s + 2.7557268459997064e-06;
+    even = even * s + 0.0013888888917213717;
+    odd = odd * s + 0.00019841269863053618;
+    even = even * s + 0.04166666666662413;
+    odd = odd * s + 0.008333333333330062;
+    even = even * s + 0.5000000000000001;
+    odd = odd * s + 0.16666666666666669;
+    vec p = ((odd * r + even) * s + r) + 1.0;
+    return from_bits((to_bits(p) + (to_bits(shifted) << 52)) & ~MASK(x < floor));
+}
+
+/* log(x) for positive, normal, finite x. */
+PRIMITIVE vec vlog(vec x) {
+    /* x = 2^e m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1) / (m + 1)). */
+    const uint64_t root_half = 0x3fe6a09e667f3bcdULL;
+    bits moved = to_bits(x) + (0x3ff0000000000000ULL - root_half);
+    vec e = from_bits((moved >> 52) | 0x4330000000000000ULL) - (4503599627370496.0 + 1023.0);
+    vec m = from_bits((moved & 0x000fffffffffffffULL) + root_half);
+    vec t = (m - 1.0) / (m + 1.0), s = t * t;
+    vec p = vsplat(2.0 / 21);
+    for (int k = 19; k > 0; k -= 2) p = p * s + 2.0 / k;
+    return e * LN2_HIGH + (p * t + e * LN2_LOW);
+}
+
+/* log(1 + x) for finite x >= 0. The second term restores what rounding 1 + x lost. */
+PRIMITIVE vec vlog1p(vec x) {
+    vec u = x + 1.0;
+    return vlog(u) + (x - (u - 1.0)) / u;
+}
+
+/* x less the nearest integer. The clamp matters only past 2^51, where x has no fraction. */
+PRIMITIVE vec vfraction(vec x) {
+    return vmin(vmax(x - ((x + ROUNDER) - ROUNDER), vsplat(-0.5)), vsplat(0.5));
+}
+
+/* sin(pi x) for |x| <= 1/2, by its Taylor series. */
+PRIMITIVE vec vsinpi(vec x) {
+    vec t = x * 3.14159265358979323846, s = t * t;
+    double term = 1.0 / 51090942171709440000.0; /* 1 / 21! */
+    vec p = vsplat(term);
+    for (int k = 21; k > 3; k -= 2) {
+        term *= -k * (k - 1);
+        p = p * s + term;
+    }
+    return p * s * t + t;
+}
+
+#endif

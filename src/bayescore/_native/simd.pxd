@@ -1,0 +1,22 @@
+# `vec` is declared a double so that Cython allows arithmetic on it. In C it is a vector:
+# assign scalars to it through vsplat, and return it only from these primitives.
+
+cdef extern from "simd.h" nogil:
+    enum: LANES
+    ctypedef double vec
+
+    vec vload(const double* p)
+    void vstore(double* p, vec v)
+    vec vsplat(double x)
+    vec vwhere_less(vec x, vec y, vec a, vec b)
+    vec vmax(vec a, vec b)
+    vec vmin(vec a, vec b)
+    vec vsqrt(vec a)
+    vec vabs(vec a)
+    double vsum(vec a)
+    double vlargest(vec a)
+    vec vexp(vec x, double floor)
+    vec vlog(vec x)
+    vec vlog1p(vec x)
+    vec vfraction(vec x)
+    vec vsinpi(vec x)

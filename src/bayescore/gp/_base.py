@@ -1,0 +1,312 @@
+"""What the exact and the sparse regressor share: options, starting values and predictions."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import eigh
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.estimator import all_or_nothing
+from bayescore._core.memory import require_memory
+from bayescore._core.progress import Progress
+from bayescore._core.rows import Rows, check_inputs, check_rows, check_targets
+from bayescore._core.scale import centre, spread
+from bayescore._core.validation import (
+    Seed,
+    as_generator,
+    check_choice,
+    check_count,
+    check_number,
+    per_row,
+)
+from bayescore._core.workers import Workers, workers
+from bayescore.distributions import NormalPredictive, Predictive
+from bayescore.gp._evidence import Evidence, Hyperparameters
+from bayescore.gp._search import Search, Space
+from bayescore.kernels import RBF, Kernel
+from bayescore.kernels._slot import make_slot
+from bayescore.kernels._start import Start
+from bayescore.linalg import _tiled
+
+# The noise starts at a tenth of the targets' variance, and stays above 1e-8 of it.
+_NOISE_SHARE = 0.1
+_NOISE_REACH = (1e-7, 1e3)
+
+
+@dataclass(frozen=True)
+class EvidenceGradient:
+    """A log evidence and its derivatives.
+
+    Attributes
+    ----------
+    log_evidence : float
+    hyperparameters : dict
+        The derivative with respect to the logarithm of each hyperparameter, as an array of its
+        values, under its name in ``set_params``: ``"kernel__length_scale"``, ``"noise_variance"``.
+    inducing_points : ndarray of shape (m, n_features) or None
+        The derivative with respect to the inducing points, where there are any.
+    """
+
+    log_evidence: float
+    hyperparameters: dict[str, Vector]
+    inducing_points: Matrix | None
+
+
+@dataclass
+class Outcome:
+    """The end of a fit. ``rows`` are those that the evidence covers."""
+
+    evidence: Evidence
+    kind: str
+    rows: Rows
+    history: list[float]
+    converged: bool
+
+
+class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
+    kernel: Kernel | None
+    noise_variance: float | None
+    noise_bounds: tuple[float, float] | None
+    fixed_noise: bool
+    likelihood: str
+    optimize: bool
+    fit_intercept: bool
+    n_init: int
+    max_iter: int
+    tol: Any
+    random_state: Seed
+    n_jobs: int | None
+    verbose: bool
+
+    @abstractmethod
+    def _fit(self, rows: Rows, indices: Indices, search: Search, learn: bool) -> Outcome:
+        """Fit to ``rows``, which stand at ``indices`` in the user's table."""
+
+    @abstractmethod
+    def _evidence(self, rows: Rows, hyperparameters: Hyperparameters, pool: Workers) -> Evidence:
+        """The fitted model's kind of evidence, for centred rows."""
+
+    def _check_options(self) -> None:
+        if not isinstance(self.kernel, Kernel | None):
+            raise ValueError(f"kernel must come from bayescore.kernels; got {self.kernel!r}.")
+        if self.noise_variance is not None:
+            check_number("noise_variance", self.noise_variance, zero=True)
+        check_choice("likelihood", self.likelihood, ("gaussian",))
+        for name in ("fixed_noise", "optimize", "fit_intercept"):
+            check_choice(name, getattr(self, name), (True, False))
+        check_count("n_init", self.n_init)
+        check_count("max_iter", self.max_iter)
+
+    def _intercept(self, rows: Rows) -> float:
+        return centre(rows.y, rows.weight) if self.fit_intercept else 0.0
+
+    def _space(self, rows: Rows, variance: float) -> Space:
+        kernel, noise = self.kernel, self.noise_variance
+        names = getattr(self, "feature_names_in_", None)
+        start = Start(rows, variance, self.fit_intercept, None if names is None else list(names))
+        resolved, slots = (RBF() if kernel is None else kernel)._resolve(start)
+        if noise is None and rows.noise.any() and (self.fixed_noise or not self.optimize):
+            noise = 0.0  # a guess that is never revised has no place beside known noise
+        # Without an intercept, the targets' size says nothing about their noise.
+        scatter = spread("y", rows.y, rows.weight, centre(rows.y, rows.weight))
+        noise_slot = make_slot(
+            "noise_variance",
+            noise,
+            np.array([_NOISE_SHARE * (scatter**2 if scatter else variance)]),
+            self.noise_bounds,
+            _NOISE_REACH,
+            fixed=self.fixed_noise,
+            role="noise",
+        )
+        return Space(resolved, [*slots, noise_slot])
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        row_noise_variance: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the hyperparameters, unless ``optimize`` is False, and the posterior.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+        y : array of shape (n_rows,)
+        sample_weight : array of shape (n_rows,), optional
+            Frequencies: a weight of 3 counts as three equal rows.
+        row_noise_variance : float or array of shape (n_rows,), optional
+            Known noise of each row, added to the shared ``noise_variance_``. Construct with
+            ``noise_variance=0`` if it is all the noise there is.
+        """
+        self._check_options()
+        generator = as_generator(self.random_state)
+        with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
+            rows, indices = check_rows(self, X, y, sample_weight, row_noise_variance, reset=True)
+            self.intercept_ = self._intercept(rows)
+            # A constant target has no scale to start from, and nothing to learn one from.
+            scale = spread("y", rows.y, rows.weight, self.intercept_)
+            centred = rows.centred(self.intercept_)
+            space = self._space(centred, (scale or 1.0) ** 2)
+            learn = self.optimize and scale is not None and bool(space.free.any())
+            search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
+            self._adopt(self._fit(rows, indices, search, learn))
+        if not self.converged_:
+            warnings.warn(
+                f"{type(self).__name__} stopped before the evidence settled to tol={self.tol}. "
+                f"Raise max_iter (now {self.max_iter}) or tol.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _adopt(self, outcome: Outcome) -> None:
+        evidence = outcome.evidence
+        self._posterior = evidence.posterior()
+        if not (np.isfinite(evidence.value) and np.isfinite(self._posterior.coefficients).all()):
+            raise ValueError(
+                f"The log evidence is {evidence.value} with {evidence.hyperparameters.kernel!r} "
+                f"and noise_variance={evidence.hyperparameters.noise:g}. Give hyperparameters "
+                "nearer the scale of the data, or leave them as None."
+            )
+        self.kernel_ = copy.deepcopy(evidence.hyperparameters.kernel)
+        self.noise_variance_ = evidence.hyperparameters.noise
+        self.jitter_ = evidence.jitter
+        self.log_evidence_ = evidence.value
+        self.evidence_kind_ = outcome.kind
+        self.data_fingerprint_ = outcome.rows.fingerprint()
+        self.history_ = np.array(outcome.history or [evidence.value])
+        self.n_iter_ = len(self.history_)
+        self.converged_ = outcome.converged
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_posterior")
+
+    def _inputs(self, X: ArrayLike) -> Matrix:
+        check_is_fitted(self)
+        return check_inputs(self, X, reset=False)
+
+    def _checked(self, *results: Vector) -> None:
+        for result in results:
+            if not np.isfinite(result).all():
+                row = np.argwhere(~np.isfinite(result))[0, 0]
+                raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
+
+    def _latent(self, X: Matrix, *, full: bool = False) -> tuple[Vector, Matrix]:
+        """The latent means, with their variances or their covariance matrix."""
+        with workers(self.n_jobs) as pool:
+            if full:
+                require_memory(
+                    len(X) * (len(X) + 3.0 * len(self._posterior.points)),
+                    f"The covariance of {len(X):,} predictions",
+                    "Ask for standard deviations, or for fewer rows.",
+                )
+                mean, second = self._posterior.mean(X, pool), self._posterior.covariance(X, pool)
+            else:
+                mean, second = self._posterior.marginals(X, pool)
+        self._checked(mean, second)
+        mean += self.intercept_
+        return mean, second
+
+    def _noise(self, n_rows: int, row_noise_variance: ArrayLike | None) -> Vector | float:
+        if row_noise_variance is None:
+            return self.noise_variance_
+        return self.noise_variance_ + per_row("row_noise_variance", row_noise_variance, n_rows, 0)
+
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        row_noise_variance: ArrayLike | None = None,
+    ) -> Any:
+        """Return the mean of new targets, or the mean with their sds or their covariance.
+
+        Both include the noise: the shared ``noise_variance_``, and ``row_noise_variance`` if the
+        new rows have a known noise too. :meth:`predict_latent` leaves it out.
+        """
+        inputs = self._inputs(X)
+        if return_std and return_cov:
+            raise ValueError("Ask for return_std or return_cov, not both.")
+        if not (return_std or return_cov):
+            with workers(self.n_jobs) as pool:
+                mean = self._posterior.mean(inputs, pool)
+            self._checked(mean)
+            return mean + self.intercept_
+        noise = self._noise(len(inputs), row_noise_variance)
+        mean, second = self._latent(inputs, full=return_cov)
+        (_tiled.diagonal(second) if return_cov else second)[:] += noise
+        return mean, second if return_cov else np.sqrt(second, out=second)
+
+    def predict_latent(self, X: ArrayLike, *, return_cov: bool = False) -> tuple[Vector, Matrix]:
+        """Return the mean and the sd, or the covariance, of the function without noise."""
+        mean, second = self._latent(self._inputs(X), full=return_cov)
+        return mean, second if return_cov else np.sqrt(second, out=second)
+
+    def predict_distribution(
+        self, X: ArrayLike, *, row_noise_variance: ArrayLike | None = None
+    ) -> Predictive:
+        """Return the distribution of each new target, noise included."""
+        moments = self.predict(X, return_std=True, row_noise_variance=row_noise_variance)
+        return NormalPredictive(*moments)
+
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike, *, row_noise_variance: ArrayLike | None = None
+    ) -> float:
+        """Return the total over the rows of the log predictive density of ``y``."""
+        predictive = self.predict_distribution(X, row_noise_variance=row_noise_variance)
+        return float(predictive.logpdf(check_targets(self, y, len(predictive))).sum())
+
+    def sample_posterior(
+        self, X: ArrayLike, n_draws: int = 1, *, noise: bool = False, random_state: Seed = None
+    ) -> Matrix:
+        """Draw functions jointly at the rows of X, as an array of shape (n_draws, n_rows).
+
+        With ``noise``, draw new targets instead. The cost is cubic in the rows of X.
+        """
+        inputs, generator = self._inputs(X), as_generator(random_state)
+        shape = (check_count("n_draws", n_draws), len(inputs))
+        require_memory(
+            len(inputs) * (3.0 * len(inputs) + 2.0 * n_draws),
+            f"Drawing jointly at {len(inputs):,} rows",
+            "Draw at fewer rows, or row by row with predict_distribution(X).rvs().",
+        )
+        mean, covariance = self._latent(inputs, full=True)
+        _tiled.diagonal(covariance)[:] += self.noise_variance_ if noise else 0.0
+        # A smooth function's covariance is singular, which an eigendecomposition takes as it is.
+        values, vectors = eigh(covariance, overwrite_a=True, check_finite=False)
+        scaled = generator.standard_normal(shape) * np.sqrt(np.maximum(values, 0))
+        return mean + scaled @ vectors.T
+
+    def evidence_gradient(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        row_noise_variance: ArrayLike | None = None,
+    ) -> EvidenceGradient:
+        """Return the log evidence of these rows, and its gradient, at the fitted values.
+
+        The intercept and any inducing points are the fitted ones too. The model is not changed.
+        """
+        check_is_fitted(self)
+        rows, _ = check_rows(self, X, y, sample_weight, row_noise_variance, reset=False)
+        fitted = Hyperparameters(self._posterior.kernel, self.noise_variance_)
+        with workers(self.n_jobs) as pool:
+            evidence = self._evidence(rows.centred(self.intercept_), fitted, pool)
+            values, points = evidence.gradient()
+        names, sizes = zip(*fitted.kernel._sizes().items(), strict=True)
+        names = (*(f"kernel__{name}" for name in names), "noise_variance")
+        by_name = dict(zip(names, np.split(values, np.cumsum(sizes)), strict=True))
+        return EvidenceGradient(evidence.value, by_name, points)

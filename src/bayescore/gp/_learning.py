@@ -1,0 +1,225 @@
+"""The schedule of a sparse fit: selection and hyperparameter learning in turn, from cheap to dear.
+
+1. An exact model of a sample finds the right optimum and its curvature.
+2. Small samples tell how many points pay.
+3. A large set is rehearsed at half its size, where an evaluation costs an eighth.
+4. Selection and ascent alternate until a new selection gains nothing.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.rows import Rows, sample_indices
+from bayescore.gp._evidence import Hyperparameters
+from bayescore.gp._inducing import InducingEvidence
+from bayescore.gp._search import PILOT_ROWS, Search, scaled
+from bayescore.gp._selection import GreedySelection
+
+FIRST_SIZE = 64
+#: A doubling of the active set pays if it raises the bound by this many nats a row.
+PAYING_GAIN = 2e-3
+_ROWS_PER_POINT = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The options of a sparse fit. ``size`` is the cap if the set ``grows``."""
+
+    size: int
+    grows: bool
+    selection: str
+    approximation: str
+    batch_size: int
+    memory_budget: int
+    n_learning_rows: int | None
+    tol: float | None
+
+    def learning_rows(self, size: int) -> int:
+        """As many rows as a few seconds buy, and never so few that the points could overfit."""
+        affordable = int(min(5e10 / size**2, 5e7 / size))
+        return self.n_learning_rows or max(_ROWS_PER_POINT * size, affordable)
+
+    def tolerance(self, rows: Rows, size: int) -> float:
+        """In nats. Unless it is given, it is tight where passes are cheap."""
+        tol = self.tol or float(np.clip(1e-13 * len(rows) * size**2, 1e-6, 5e-3))
+        return tol * float(rows.weight.sum())
+
+
+@dataclass
+class Learner:
+    """The state of a sparse fit to centred rows."""
+
+    rows: Rows
+    plan: Plan
+    search: Search
+    learn: bool
+    point: Vector | None = None
+    history: list[float] = field(default_factory=list)
+    converged: bool = True
+    _curvature: Matrix | None = None  # for one row
+    _last: InducingEvidence | None = None
+
+    def __post_init__(self) -> None:
+        self._seed = self.search.generator.integers(2**63)
+        self._samples: dict[int, Rows] = {}
+
+    @property
+    def hyperparameters(self) -> Hyperparameters:
+        return self.search.space.at(self.point)
+
+    def sample(self, n_rows: int) -> Rows:
+        """The same rows for the same size, so that values can be compared."""
+        if n_rows not in self._samples:
+            self._samples[n_rows] = self.rows.sample(n_rows, self.search.generator)
+        return self._samples[n_rows]
+
+    def evidence(self, rows: Rows, points: Matrix, point: Vector | None) -> InducingEvidence:
+        """The evidence at a point of the space. Asking again for the last one is free."""
+        key = (id(rows), points.tobytes(), None if point is None else point.tobytes())
+        if self._last is None or key != self._last_key:
+            self._last = None
+            self._last = InducingEvidence(
+                rows,
+                self.search.space.at(point),
+                points,
+                self.plan.approximation,
+                self.search.workers,
+            )
+            self._last_key: object = key
+        return self._last
+
+    def select(self, rows: Rows, size: int) -> Indices:
+        self.search.progress.stage(f"selecting {size:,} points")
+        self._last = None
+        # The same draws every time, so that only the hyperparameters change a selection.
+        generator = np.random.default_rng(self._seed)
+        if self.plan.selection == "random":
+            return generator.choice(len(rows), size, replace=False)
+        affordable = max(self.plan.memory_budget // (8 * size), size)
+        candidates = sample_indices(len(rows), affordable, generator)
+        selection = GreedySelection(
+            rows if len(candidates) == len(rows) else rows[candidates],
+            self.hyperparameters,
+            self.search.workers,
+            size=size,
+            batch_size=self.plan.batch_size,
+            information=self.plan.selection == "information",
+            distinct=self.plan.approximation != "subset",
+        )
+        return candidates[selection.run()]
+
+    def pilot(self, n_rows: int = PILOT_ROWS) -> float:
+        """Learn from an exact model of a sample. Return its evidence for a unit of weight."""
+        if not self.learn:
+            return -np.inf
+        rows = self.sample(n_rows)
+        # A sample's optimum is only a start, and needs no polish.
+        tol = 1e-6 if rows is self.rows else 1e-4
+        ascent = self.search.exact(rows, min(self.plan.tol or tol, tol))
+        self.point, self.history, self.converged = ascent.point, ascent.history, ascent.converged
+        self._curvature = scaled(ascent.curvature, 1 / len(rows))
+        return ascent.value / float(rows.weight.sum())
+
+    def climb(self, rows: Rows, points: Matrix, tolerance: float) -> float:
+        """Learn the hyperparameters for fixed points, if asked to. Return the evidence."""
+        if self.point is None:
+            return self.evidence(rows, points, None).value
+        self.search.progress.stage(f"{len(points):,} points on {len(rows):,} rows")
+        ascent = self.search.climb(
+            lambda point: self.evidence(rows, points, point),
+            self.point,
+            tolerance,
+            scaled(self._curvature, len(rows)),
+        )
+        self.point, self.converged = ascent.point, ascent.converged
+        self.history += ascent.history
+        self._curvature = scaled(ascent.curvature, 1 / len(rows))
+        return ascent.value
+
+    def _paying_size(self, rows: Rows, points: Matrix) -> int:
+        """The size after the last doubling that paid, doubled again; at most the cap."""
+        bound = (
+            self.evidence(rows, points, self.point)
+            if self.plan.approximation == "vfe"
+            else InducingEvidence(rows, self.hyperparameters, points, "vfe", self.search.workers)
+        ).by_size
+        size = FIRST_SIZE
+        while (
+            size // 2 < len(bound)
+            and bound[-1] - bound[size // 2 - 1] > PAYING_GAIN * rows.weight.sum()
+        ):
+            size *= 2
+        return min(size, self.plan.size)
+
+    def _probe_size(self) -> int:
+        size = min(FIRST_SIZE, self.plan.size)
+        while size < self.plan.size:
+            rows = self.sample(max(_ROWS_PER_POINT * size, 4096))
+            paying = self._paying_size(rows, rows.X[self.select(rows, size)])
+            if paying <= size:
+                break
+            size = paying
+        return size
+
+    def _rehearse(self, size: int, pilot_value: float) -> None:
+        rows = self.sample(_ROWS_PER_POINT * size)
+        before = self.point, self._curvature
+        points = rows.X[self.select(rows, size)]
+        value = self.climb(rows, points, self.plan.tolerance(rows, 4 * size))
+        # Too few points can pass fine structure off as noise, and more would not bring it back.
+        if value < pilot_value * rows.weight.sum():
+            self.point, self._curvature = before
+
+    def finish(self, points: Matrix) -> InducingEvidence:
+        """The evidence of every row."""
+        self.search.progress.stage(f"{len(points):,} points on all {len(self.rows):,} rows")
+        evidence, space = self.evidence(self.rows, points, self.point), self.search.space
+        if self.learn and space.free[-1] and len(self.rows) > self.plan.learning_rows(len(points)):
+            # A sample overstates the noise, which would widen every interval.
+            return evidence.with_best_noise(*space.limits[:, -1])
+        return evidence
+
+    def learn_with(self, points: Matrix) -> None:
+        """Learn the hyperparameters, if asked to, for points that are given."""
+        if self.learn:
+            self.pilot()
+            rows, self.history = self.sample(self.plan.learning_rows(len(points))), []
+            self.climb(rows, points, self.plan.tolerance(rows, len(points)))
+
+    def active_set(self) -> Indices:
+        """Run the whole schedule."""
+        pilot_value = self.pilot()
+        size = self._probe_size() if self.plan.grows else self.plan.size
+        if self.learn and size >= 1024 and len(self.rows) >= 4 * size:
+            self._rehearse(size // 2, pilot_value)
+        active = self.select(self.rows, size)
+        while self.learn or self.plan.grows:
+            rows = self.sample(self.plan.learning_rows(size))
+            self.history = []
+            active, paying = self._alternate(rows, active)
+            if paying <= size:
+                return active[:paying]
+            size = paying
+            active = self.select(self.rows, size)
+        return active
+
+    def _alternate(self, rows: Rows, active: Indices) -> tuple[Indices, int]:
+        """Return the best set of this size that was found, and the size that would pay."""
+        size, tolerance = len(active), self.plan.tolerance(rows, len(active))
+        for _ in range(self.search.max_iter):
+            points = self.rows.X[active]
+            before = self.evidence(rows, points, self.point).value
+            value = self.climb(rows, points, tolerance)
+            paying = self._paying_size(rows, points) if self.plan.grows else size
+            # A new selection gains a small part of what the change of hyperparameters did.
+            if paying > size or value - before < 20 * tolerance or size == len(self.rows):
+                return active, paying
+            rival = self.select(self.rows, size)
+            gain = self.evidence(rows, self.rows.X[rival], self.point).value - value
+            if gain < tolerance:
+                return active, paying
+            active = rival
+        self.converged = False
+        return active, size

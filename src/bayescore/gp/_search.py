@@ -1,0 +1,151 @@
+"""The search for hyperparameters: their space, the ascent of an evidence, and restarts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.progress import Progress
+from bayescore._core.rows import Rows
+from bayescore._core.workers import Workers
+from bayescore.gp._evidence import Evidence, Hyperparameters
+from bayescore.gp._exact import ExactEvidence
+from bayescore.inference._ascent import Ascent, maximize
+from bayescore.kernels import Kernel
+from bayescore.kernels._slot import Slot
+
+#: Restarts run on an exact model of at most this many rows.
+PILOT_ROWS = 1024
+_SCANNED_LENGTHS = 3.0 ** np.arange(1, -8, -1)
+_SCANNED_NOISES = (1.0, 0.03)
+
+
+class Space:
+    """Maps the logarithms of the free hyperparameters to a kernel and a noise variance."""
+
+    def __init__(self, kernel: Kernel, slots: list[Slot]) -> None:
+        def joined(field: str) -> Vector:
+            return np.concatenate([getattr(slot, field) for slot in slots])
+
+        self._kernel, self._values = kernel, joined("value")
+        self.limits = np.stack([joined("low"), joined("high")])
+        self.free = self.limits[0] < self.limits[1]
+        self.start = np.log(self._values[self.free])
+        self.typical = np.log(joined("typical")[self.free])
+        self.box = np.log(np.clip(self.limits[:, self.free], 1e-300, 1e300))
+        roles = np.concatenate([[slot.role] * len(slot.value) for slot in slots])
+        self.roles = roles[self.free]
+
+    def at(self, point: Vector | None) -> Hyperparameters:
+        """The hyperparameters at a point. None is the start, with no rounding through a log."""
+        values = self._values.copy()
+        if point is not None:
+            values[self.free] = np.clip(np.exp(point), *self.limits[:, self.free])
+        return Hyperparameters(self._kernel._with_values(values[:-1]), float(values[-1]))
+
+
+@dataclass
+class Search:
+    """The settings and the tools of one fit."""
+
+    space: Space
+    n_init: int
+    max_iter: int
+    workers: Workers
+    generator: np.random.Generator
+    progress: Progress
+
+    def evaluate(self, build: Callable[[], Evidence]) -> Evidence | None:
+        """An evidence, or None where float64 cannot hold it."""
+        try:
+            evidence = build()
+        except np.linalg.LinAlgError:
+            return None
+        self.progress.step(evidence.value)
+        return evidence if np.isfinite(evidence.value) else None
+
+    def climb(
+        self,
+        evidence_at: Callable[[Vector], Evidence],
+        start: Vector,
+        tolerance: float,
+        curvature: Matrix | None = None,
+    ) -> Ascent:
+        def objective(point: Vector) -> tuple[float, Callable[[], Vector]]:
+            evidence = self.evaluate(lambda: evidence_at(point))
+            if evidence is None:
+                return -np.inf, lambda: np.full_like(point, np.nan)
+            return evidence.value, lambda: evidence.gradient().values[self.space.free]
+
+        return maximize(
+            objective,
+            start,
+            self.space.box,
+            tolerance=tolerance,
+            max_iter=self.max_iter,
+            curvature=curvature,
+        )
+
+    def _scan(self, rows: Rows) -> Vector:
+        """The best of a grid of length scales and noise levels around the data's own."""
+        space = self.space
+        grid = np.unique(
+            [
+                np.clip(
+                    space.typical
+                    + np.log(length) * (space.roles == "length")
+                    + np.log(noise) * (space.roles == "noise"),
+                    *space.box,
+                )
+                for length in _SCANNED_LENGTHS
+                for noise in _SCANNED_NOISES
+            ],
+            axis=0,
+        )
+
+        def value(point: Vector) -> float:
+            try:
+                return ExactEvidence(rows, space.at(point), Workers()).value
+            except np.linalg.LinAlgError:
+                return -np.inf
+
+        return grid[np.argmax(list(self.workers.map(value, grid)))]
+
+    def _starts(self, rows: Rows) -> list[Vector]:
+        """The given start, then the best of a scan, then random ones around that."""
+        starts = [self.space.start]
+        if self.n_init > 1:
+            scanned = self._scan(rows)
+            if not np.allclose(scanned, starts[0], rtol=0, atol=1e-9):
+                starts.append(scanned)
+            varied = self.space.roles != "period"
+            while len(starts) < self.n_init:
+                starts.append(scanned + self.generator.normal(size=len(scanned)) * varied)
+        return starts
+
+    def exact(self, rows: Rows, tol: float) -> Ascent:
+        """Maximise the exact evidence, to ``tol`` a row: restarts on a sample, then every row."""
+        pilot = rows.sample(PILOT_ROWS, self.generator)
+
+        def climb_on(part: Rows, start: Vector, curvature: Matrix | None) -> Ascent:
+            return self.climb(
+                lambda point: ExactEvidence(part, self.space.at(point), self.workers),
+                start,
+                tol * part.weight.sum(),
+                curvature,
+            )
+
+        self.progress.stage(f"{self.n_init} starts on {len(pilot):,} rows")
+        ascents = [climb_on(pilot, start, None) for start in self._starts(pilot)]
+        # A tie goes to the earlier start, so that rounding does not pick the winner.
+        enough = max(ascent.value for ascent in ascents) - 10 * tol * pilot.weight.sum()
+        best = next(ascent for ascent in ascents if ascent.value >= enough)
+        if pilot is rows:
+            return best
+        self.progress.stage(f"all {len(rows):,} rows")
+        return climb_on(rows, best.point, scaled(best.curvature, len(rows) / len(pilot)))
+
+
+def scaled(curvature: Matrix | None, factor: float) -> Matrix | None:
+    return None if curvature is None else curvature * factor

@@ -1,0 +1,105 @@
+"""Greedy forward selection of an active set, in O(n d²).
+
+The marginals of every candidate, given the rows included so far, are kept current by rank-one
+updates (``_native/greedy.pyx``). One point a step reads all n × d numbers for every point, so
+memory bandwidth sets its pace. Instead a batch is chosen, strictly greedily, within a small pool,
+and then applied to all candidates by one matrix product. A batch of one is the strict form.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.rows import Rows
+from bayescore._core.workers import Workers, blocks
+from bayescore._native import dense, greedy
+from bayescore.gp._evidence import Hyperparameters
+from bayescore.linalg import _tiled
+
+_POOL_PER_POINT = 12
+_BLOCK_ROWS = 2048
+_GOLDEN = (np.sqrt(5) - 1) / 2
+
+
+class GreedySelection:
+    """Selects ``size`` of ``rows``. With ``distinct``, repeated inputs come last."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        hyperparameters: Hyperparameters,
+        workers: Workers,
+        *,
+        size: int,
+        batch_size: int,
+        information: bool,
+        distinct: bool,
+    ) -> None:
+        self._X, self._kernel, self._workers = rows.X, hyperparameters.kernel, workers
+        self._batch_size, self._information, self._distinct = batch_size, information, distinct
+        prior = self._kernel._diagonal(rows.X)
+        # Variances carry rounding errors, which the noise must exceed for updates to be stable.
+        floor = 1e-10 * np.where(prior > 0, prior, prior.max() or 1.0)
+        noise = np.maximum((hyperparameters.noise + rows.noise) / rows.weight, floor)
+        self._state = greedy.initial_state(rows.y, prior, noise, information)
+        self._updates = np.empty((size, len(rows)))
+        self._chosen = np.empty(size, dtype=np.intp)
+        self._count = 0
+
+    def run(self) -> Indices:
+        """The rows, in the order of their inclusion."""
+        while (missing := len(self._chosen) - self._count) > 0:
+            self._include(min(self._batch_size, missing))
+        return self._chosen
+
+    def _pool(self, batch: int) -> Indices:
+        scores = self._state[-1]
+        if batch == 1:
+            return np.argmax(scores, keepdims=True)
+        size = batch * _POOL_PER_POINT
+        if size >= len(scores):
+            return np.arange(len(scores))
+        # The best rows may crowd into one spot that a single point settles, so a third of the
+        # pool is spread over all rows.
+        best = np.argpartition(scores, -(2 * size // 3))[-(2 * size // 3) :]
+        turns = (np.arange(size // 3) + self._count * _POOL_PER_POINT) * _GOLDEN % 1
+        return np.union1d(best, (turns * len(scores)).astype(np.intp))
+
+    def _include(self, batch: int) -> None:
+        known, pool = self._count, self._pool(batch)
+        updates = np.empty((known + batch, len(pool)))
+        gather = partial(np.take, indices=pool, axis=1, mode="clip")
+        self._workers.each(
+            lambda rows: gather(self._updates[rows], out=updates[rows]), blocks(known, _tiled.TILE)
+        )
+        points = self._X[pool]
+        positions, pivots, innovations = greedy.choose(
+            self._state.take(pool, axis=1),
+            self._kernel._block(points, points),
+            updates,
+            batch,
+            self._information,
+            self._distinct,
+        )
+        # The new rows of F solve T F_new = K(new, all) - F(new)' F, with T the batch's factor.
+        own = np.array(updates[:, positions].T, order="C")
+        _tiled.diagonal(own[:, known:])[:] = pivots
+        triangle = np.tril(own[:, known:])
+        apply = partial(self._apply, points[positions], own[:, :known], triangle, innovations)
+        self._workers.each(apply, blocks(len(self._X), _BLOCK_ROWS))
+        greedy.mark_included(self._state, pool[positions])
+        self._chosen[known : known + batch] = pool[positions]
+        self._count += batch
+
+    def _apply(
+        self, points: Matrix, earlier: Matrix, triangle: Matrix, innovations: Vector, block: slice
+    ) -> None:
+        known, state = self._count, self._state[:, block]
+        new = self._updates[known : known + len(points), block]
+        self._kernel._fill(points, self._X[block], new)
+        if self._distinct:
+            greedy.mark_repeats(state, new, self._kernel._diagonal(points))
+        dense.multiply(earlier, self._updates[:known, block], new, alpha=-1, beta=1)
+        _tiled.substitute(triangle, new)
+        greedy.absorb(state, new, innovations, self._information)

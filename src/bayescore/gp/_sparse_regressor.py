@@ -1,0 +1,230 @@
+"""Sparse Gaussian process regression on a greedily chosen active set."""
+
+from typing import Literal
+
+from numpy.typing import ArrayLike
+
+from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.memory import require_memory
+from bayescore._core.rows import Rows
+from bayescore._core.validation import Seed, as_finite, check_choice, check_count, check_number
+from bayescore._core.workers import Workers
+from bayescore.gp._base import BaseGPRegressor, Outcome
+from bayescore.gp._evidence import Evidence, Hyperparameters
+from bayescore.gp._exact import ExactEvidence, require_exact_memory
+from bayescore.gp._inducing import InducingEvidence
+from bayescore.gp._learning import Learner, Plan
+from bayescore.gp._moving import move_points
+from bayescore.gp._search import PILOT_ROWS, Search
+from bayescore.kernels import Kernel
+
+_EVIDENCE_KINDS = {"vfe": "lower bound", "dtc": "DTC", "fitc": "FITC", "subset": "subset of data"}
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+class SparseGPRegressor(BaseGPRegressor):
+    """The model of :class:`GPRegressor`, through d active points, in O(n d²) time.
+
+    Points are chosen greedily from the rows, in turn with the learning of hyperparameters.
+    Parameters and attributes that are not listed here are those of :class:`GPRegressor`.
+
+    Parameters
+    ----------
+    n_active : int or "auto"
+        The number of active points, at most the number of rows. "auto" doubles the set, from 64,
+        until a doubling raises the bound by less than 0.002 nats a row.
+    max_active : int
+        The cap on "auto".
+    selection : {"information", "variance", "random"}
+        The next point is the one whose marginal its own target changes most, in relative
+        entropy; the one of most variance relative to its noise; or any.
+    approximation : {"vfe", "dtc", "fitc", "subset"}
+        The variational bound; projected latent variables; those with each row's left-over
+        variance added to its noise; or an exact model of the active rows alone.
+    inducing_points : array of shape (d, n_features), optional
+        Points to use in place of a selection.
+    move_points : bool
+        Afterwards, move the points by gradient.
+    selection_batch : int
+        Points chosen between updates of all the candidates; 1 is strictly greedy, and slower.
+    memory_budget : int
+        Bytes for selection, which needs 8 for each candidate and point. If that is too few for
+        every row, candidates are a sample; the posterior still uses every row.
+    n_learning_rows : int or "auto"
+        Hyperparameters are learned on a sample of at most this many rows. "auto" is 16,384 for
+        2,048 points, and more for fewer.
+    tol : float or "auto"
+        Learning ends when a step gains less than this many nats a row. "auto" runs from 1e-6
+        where a pass over the rows is cheap to 5e-3 where it takes seconds.
+
+    Attributes
+    ----------
+    inducing_points_ : ndarray of shape (n_active_, n_features)
+    active_set_ : ndarray of int or None
+        Their rows in X, in the order chosen; None for given or moved points.
+    n_active_ : int
+    log_evidence_ : float
+        The approximation's evidence, for every row; under "subset", for the active rows.
+    evidence_kind_ : {"lower bound", "DTC", "FITC", "subset of data"}
+    history_ : ndarray
+        The evidence of the learning rows at each step with the last size of set.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        n_active: int | Literal["auto"] = "auto",
+        max_active: int = 2048,
+        selection: Literal["information", "variance", "random"] = "information",
+        approximation: Literal["vfe", "dtc", "fitc", "subset"] = "vfe",
+        inducing_points: ArrayLike | None = None,
+        move_points: bool = False,
+        selection_batch: int = 64,
+        memory_budget: int = 2**30,
+        n_learning_rows: int | Literal["auto"] = "auto",
+        noise_variance: float | None = None,
+        noise_bounds: tuple[float, float] | None = None,
+        fixed_noise: bool = False,
+        likelihood: str = "gaussian",
+        optimize: bool = True,
+        fit_intercept: bool = True,
+        n_init: int = 3,
+        max_iter: int = 300,
+        tol: float | Literal["auto"] = "auto",
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.n_active = n_active
+        self.max_active = max_active
+        self.selection = selection
+        self.approximation = approximation
+        self.inducing_points = inducing_points
+        self.move_points = move_points
+        self.selection_batch = selection_batch
+        self.memory_budget = memory_budget
+        self.n_learning_rows = n_learning_rows
+        self.noise_variance = noise_variance
+        self.noise_bounds = noise_bounds
+        self.fixed_noise = fixed_noise
+        self.likelihood = likelihood
+        self.optimize = optimize
+        self.fit_intercept = fit_intercept
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_choice("selection", self.selection, ("information", "variance", "random"))
+        check_choice("approximation", self.approximation, _EVIDENCE_KINDS)
+        check_choice("move_points", self.move_points, (True, False))
+        if self.approximation == "subset" and (
+            self.move_points or self.inducing_points is not None
+        ):
+            raise ValueError(
+                'approximation="subset" needs points that are rows, with their targets. Drop '
+                "inducing_points and move_points, or choose another approximation."
+            )
+
+    def _plan(self, n_rows: int, given: Matrix | None) -> Plan:
+        def count_or_auto(name: str) -> int | None:
+            value = getattr(self, name)
+            return None if _is_auto(value) else check_count(f'{name}, unless "auto",', value)
+
+        n_active, cap = count_or_auto("n_active"), check_count("max_active", self.max_active)
+        if given is not None and n_active not in (None, len(given)):
+            raise ValueError(f"n_active={n_active}, but there are {len(given)} inducing_points.")
+        budget = int(check_number("memory_budget", self.memory_budget))
+        size = min(n_active or cap, n_rows) if given is None else len(given)
+        if given is None and self.selection != "random" and budget < 8 * size**2:
+            raise ValueError(
+                f"memory_budget={budget} bytes cannot hold the selection of {size} points, which "
+                f"needs at least {8 * size**2}. Raise it, or lower n_active or max_active."
+            )
+        return Plan(
+            size=size,
+            grows=n_active is None and given is None and self.approximation != "subset",
+            selection=self.selection,
+            approximation=self.approximation,
+            batch_size=check_count("selection_batch", self.selection_batch),
+            memory_budget=budget,
+            n_learning_rows=count_or_auto("n_learning_rows"),
+            tol=None if _is_auto(self.tol) else check_number('tol, unless "auto",', self.tol),
+        )
+
+    def _given_points(self) -> Matrix | None:
+        if self.inducing_points is None:
+            return None
+        names = getattr(self.inducing_points, "columns", None)
+        expected = getattr(self, "feature_names_in_", None)
+        if names is not None and expected is not None and list(names) != list(expected):
+            raise ValueError(f"inducing_points has columns {list(names)}; X has {list(expected)}.")
+        points = as_finite("inducing_points", self.inducing_points, 2)
+        if len(points) == 0 or points.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"inducing_points must have one or more rows of {self.n_features_in_} columns, "
+                f"as X has; got shape {points.shape}."
+            )
+        return points.copy()
+
+    def _check_noise(self, rows: Rows, noise: float) -> None:
+        if noise == 0 and not rows.noise.all():
+            raise ValueError(
+                f'approximation="{self.approximation}" needs noise on every row. Give a small '
+                "positive noise_variance, or use GPRegressor."
+            )
+
+    def _evidence(self, rows: Rows, hyperparameters: Hyperparameters, pool: Workers) -> Evidence:
+        if self.approximation == "subset":
+            require_exact_memory(len(rows), 2)
+            return ExactEvidence(rows, hyperparameters, pool)
+        self._check_noise(rows, hyperparameters.noise)
+        points = self._posterior.points
+        return InducingEvidence(rows, hyperparameters, points, self.approximation, pool)
+
+    def _fit(self, rows: Rows, indices: Indices, search: Search, learn: bool) -> Outcome:
+        points = self._given_points()
+        plan = self._plan(len(rows), points)
+        require_memory(
+            (8 + search.workers.count) * float(plan.size) ** 2
+            + (min(plan.memory_budget / 8, len(rows) * plan.size) if points is None else 0),
+            f"A sparse Gaussian process on {plan.size:,} points",
+            "Lower n_active, max_active or memory_budget.",
+        )
+        centred = rows.centred(self.intercept_)
+        learner = Learner(centred, plan, search, learn)
+        evidence: Evidence
+        if self.approximation == "subset":
+            # Rows picked for their surprise would inflate the noise, so learn from random ones.
+            learner.pilot(plan.n_learning_rows or max(plan.size, PILOT_ROWS))
+            active = learner.select(centred, plan.size)
+            rows = rows[active]
+            evidence = ExactEvidence(centred[active], learner.hyperparameters, search.workers)
+        else:
+            self._check_noise(rows, learner.hyperparameters.noise)
+            if points is None:
+                active = learner.active_set()
+                points = rows.X[active]
+            else:
+                learner.learn_with(points)
+            if self.move_points:
+                points = move_points(learner, points)
+            evidence = learner.finish(points)
+        from_rows = self.inducing_points is None and not self.move_points
+        self.active_set_ = indices[active] if from_rows else None
+        kind = _EVIDENCE_KINDS[self.approximation]
+        return Outcome(evidence, kind, rows, learner.history, learner.converged)
+
+    def _adopt(self, outcome: Outcome) -> None:
+        super()._adopt(outcome)
+        self.inducing_points_ = self._posterior.points.copy()
+        self.n_active_ = len(self.inducing_points_)

@@ -1,0 +1,3 @@
+"""Inference that knows no particular model."""
+
+__all__: list[str] = []

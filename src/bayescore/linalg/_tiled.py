@@ -1,0 +1,171 @@
+"""Cubic-cost linear algebra, cut into tiles for the block driver.
+
+Tiles make ``n_jobs`` the one source of threads, keep the bits the same for every thread count,
+and let Ctrl-C in between. Matrices are row-major; symmetric ones use their lower triangle.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.workers import Workers, blocks
+from bayescore._native import dense
+
+TILE = 256
+_EPS = np.finfo(float).eps
+_LARGEST_JITTER = 1e-4
+
+
+def tiles(size: int, start: int = 0) -> list[slice]:
+    """Tiles from last to first: rows of a triangle, the longest first, share out evenly."""
+    return blocks(size, TILE, start)[::-1]
+
+
+def _eliminate(matrix: Matrix, panel: slice, rows: slice) -> None:
+    done = slice(panel.start)
+    tile = matrix[rows, panel]
+    dense.multiply(
+        matrix[rows, done], matrix[panel, done], tile, transpose_b=True, alpha=-1, beta=1
+    )
+    dense.apply_triangle(matrix[panel, panel], tile, inverse=True, transpose=True, right=True)
+    dense.gram(tile, matrix[rows, rows], alpha=-1, beta=1)
+
+
+def factorize(matrix: Matrix, workers: Workers, known: int = 0) -> bool:
+    """Replace a matrix by its Cholesky factor, of which the first ``known`` rows are in place.
+
+    Return False if a pivot is negative, or so small that it is all rounding.
+    """
+    size = len(matrix)
+    floor = np.sqrt(4 * _EPS * np.abs(matrix.diagonal()[known:]))
+    for panel in blocks(known, TILE) + blocks(size, TILE, known):
+        if panel.start >= known:
+            if not dense.factorize(matrix[panel, panel]):
+                return False
+            matrix[panel, panel] = np.tril(matrix[panel, panel])
+        matrix[panel, max(panel.stop, known) :] = 0.0
+        below = blocks(size, TILE, max(panel.stop, known))
+        workers.each(partial(_eliminate, matrix, panel), below)
+    pivots = matrix.diagonal()[known:]
+    return bool(((pivots > floor) & np.isfinite(pivots)).all())
+
+
+def factorize_with_jitter(
+    fill: Callable[[Matrix], None], size: int, workers: Workers, jitter: float = 0.0
+) -> tuple[Matrix, float]:
+    """Factorize what ``fill`` writes, with its diagonal times the least workable 1 + jitter."""
+    matrix = np.empty((size, size))
+    while jitter <= _LARGEST_JITTER:
+        fill(matrix)
+        diagonal(matrix)[:] *= 1 + jitter
+        # A point of no prior variance, as a linear kernel's origin, borrows the others' scale.
+        diagonal(matrix)[diagonal(matrix) == 0] = jitter * (diagonal(matrix).max() or 1.0)
+        if factorize(matrix, workers):
+            return matrix, jitter
+        jitter = max(10 * jitter, 1e-15)
+    raise np.linalg.LinAlgError(
+        f"The covariance matrix is not positive definite even with a relative jitter of "
+        f"{_LARGEST_JITTER:g}. Check the kernel's hyperparameters against the scale of the data."
+    )
+
+
+def diagonal(matrix: Matrix) -> Vector:
+    """A writable view of the diagonal."""
+    return np.einsum("ii->i", matrix)
+
+
+def substitute(factor: Matrix, b: Matrix, *, transpose: bool = False) -> None:
+    """Replace ``b`` by L⁻¹ b, or L⁻ᵀ b, on the calling thread."""
+    dense.apply_triangle(factor, b, inverse=True, transpose=transpose)
+
+
+def solve(factor: Matrix, b: Matrix, workers: Workers, *, transpose: bool = False) -> Matrix:
+    """Return L⁻¹ b, or L⁻ᵀ b."""
+    result = np.array(b, order="C")
+    columns = result.reshape(len(result), -1)
+    workers.each(
+        lambda tile: substitute(factor, columns[:, tile], transpose=transpose),
+        blocks(columns.shape[1], solve_width(len(factor))),
+    )
+    return result
+
+
+def solve_width(size: int) -> int:
+    """Right-hand sides for one triangular solve: at most a few tenths of a second of work."""
+    return int(np.clip(1e10 // size**2, 16, TILE))
+
+
+def invert(factor: Matrix, workers: Workers) -> Matrix:
+    """Return L⁻¹."""
+    size = len(factor)
+    inverse = np.zeros((size, size))
+
+    def fill_columns(panel: slice) -> None:
+        rest = slice(panel.stop, size)
+        inverse[panel, panel] = factor[panel, panel]
+        dense.invert_triangle(inverse[panel, panel])
+        below = inverse[rest, panel]
+        below[:] = factor[rest, panel]
+        dense.apply_triangle(inverse[panel, panel], below, right=True, alpha=-1)
+        substitute(factor[rest, rest], below)
+
+    workers.each(fill_columns, blocks(size, solve_width(size)))
+    return inverse
+
+
+def precision_rows(inverse: Matrix, rows: slice) -> Matrix:
+    """Given L⁻¹, return these rows of (L L')⁻¹ as far as the end of their diagonal tile."""
+    before, rest = slice(rows.start), slice(rows.stop, len(inverse))
+    band = inverse[rows, : rows.stop].copy()
+    dense.apply_triangle(inverse[rows, rows], band[:, before], transpose=True)
+    dense.multiply(
+        inverse[rest, rows], inverse[rest, before], band[:, before], transpose_a=True, beta=1
+    )
+    dense.square_triangle(band[:, rows])
+    dense.gram(inverse[rest, rows], band[:, rows], transpose=True, beta=1)
+    dense.mirror(band[:, rows])
+    return band
+
+
+def precision(factor: Matrix, workers: Workers) -> Matrix:
+    """Return (L L')⁻¹, both triangles."""
+    inverse = invert(factor, workers)
+    result = np.empty_like(inverse)
+
+    def fill_rows(rows: slice) -> None:
+        result[rows, : rows.stop] = precision_rows(inverse, rows)
+
+    workers.each(fill_rows, tiles(len(factor)))
+    dense.mirror(result)
+    return result
+
+
+def multiply_triangle(triangle: Matrix, b: Matrix, workers: Workers, *, transpose: bool) -> Matrix:
+    """Return T b, or T' b, for a lower triangular T."""
+    result = np.array(b, order="C")
+    workers.each(
+        lambda tile: dense.apply_triangle(triangle, result[:, tile], transpose=transpose),
+        blocks(result.shape[1], solve_width(len(triangle))),
+    )
+    return result
+
+
+def congruence(triangle: Matrix, symmetric: Matrix, workers: Workers, *, transpose: bool) -> Matrix:
+    """Return T S T', or T' S T, for a lower triangular T and both triangles of S."""
+    result = multiply_triangle(triangle, symmetric, workers, transpose=transpose)
+    size = len(result)
+
+    # The result is symmetric, so each band of rows needs only the part that is cheap for it.
+    def finish(rows: slice) -> None:
+        part = slice(rows.start, size) if transpose else slice(rows.stop)
+        dense.apply_triangle(
+            triangle[part, part], result[rows, part], transpose=not transpose, right=True
+        )
+
+    workers.each(finish, tiles(size)[:: -1 if transpose else 1])
+    if transpose:
+        result = np.array(result.T, order="C")
+    dense.mirror(result)
+    return result

@@ -1,0 +1,14 @@
+py.install_sources('__init__.py', '__main__.py', 'py.typed', subdir: 'bayescore')
+
+packages = [
+  '_core', 'cli', 'datasets', 'distributions', 'gp', 'inference', 'io', 'kernels', 'linalg',
+]
+foreach package : packages
+  install_subdir(
+    package,
+    install_dir: py.get_install_dir() / 'bayescore',
+    exclude_directories: ['__pycache__'],
+  )
+endforeach
+
+subdir('_native')
