@@ -1,0 +1,33 @@
+"""Run bayescore and its peers side by side, and check that their answers agree."""
+
+import argparse
+
+from peers import gp
+from suite.data import regression
+
+import bayescore
+
+WORKLOADS = {f"gp.{workload.__name__}": workload for workload in gp.WORKLOADS}
+
+
+def main():
+    listing = "\n".join(f"  {name}: {workload.__doc__}" for name, workload in WORKLOADS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"workloads:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("workloads", nargs="*", help="names, or their beginnings [all]")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    chosen = [name for name in WORKLOADS if name.startswith(tuple(arguments.workloads) or "")]
+    if not chosen:
+        parser.error("no workload has such a name")
+    bayescore.show_config()
+    print("data         ", "reference" if regression("kin40k").real else "generated", flush=True)
+    for name in chosen:
+        WORKLOADS[name](arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

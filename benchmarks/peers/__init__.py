@@ -1,0 +1,1 @@
+"""The workloads of the side-by-side benchmark, a module for each family."""

@@ -1,0 +1,46 @@
+"""Timing and memory measurement."""
+
+import multiprocessing
+import statistics
+import time
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+
+def race(contestants, repeats):
+    """Run the functions in turn, ``repeats`` times. Return median seconds and last results."""
+    seconds, results = {name: [] for name in contestants}, {}
+    with threadpool_limits(1):
+        for _ in range(repeats):
+            for name, function in contestants.items():
+                start = time.perf_counter()
+                results[name] = function()
+                seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times) for name, times in seconds.items()}, results
+
+
+def report(work, seconds, ours="bayescore"):
+    """Print every time, and the fastest peer's over ours."""
+    peer = min((name for name in seconds if name != ours), key=seconds.get)
+    times = ", ".join(f"{name} {value:.3g} s" for name, value in seconds.items())
+    print(f"{work}: {seconds[peer] / seconds[ours]:.2f}x {peer} ({times})", flush=True)
+
+
+def _resident(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def _measure_memory(prepare, arguments):
+    function = prepare(*arguments)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _resident("VmRSS")
+    function()
+    return _resident("VmHWM") - before, _resident("VmHWM")
+
+
+def memory(prepare, *arguments):
+    """Bytes added by, and held at the peak of, what ``prepare`` returns. Linux only."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_measure_memory, (prepare, arguments))

@@ -1,0 +1,3 @@
+"""Reading tables for the command line."""
+
+__all__: list[str] = []
