@@ -11,7 +11,6 @@ less Σ β_i d_i / 2 for the variational bound. One pass over the rows gives the
 more the gradient.
 """
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +26,7 @@ from bayescore.linalg import _tiled
 BLOCK_ROWS = 2048
 # Without any jitter, K(Z, Z) may factorize on pivots that are only rounding.
 _LEAST_JITTER = 1e-12
+_NOISE_ROUNDS = 30
 # The worst-case rounding error, in nats a row, up to which sums may be whitened afterwards.
 _LATE_WHITENING_ERROR = 1e-7
 
@@ -71,6 +71,7 @@ class InducingEvidence:
             _tiled.diagonal(out)[:] += 1
 
         self._inner, _ = _tiled.factorize_with_jitter(fill_inner, len(self.points), workers)
+        self._inner_inverse: Matrix | None = None
         solved = _tiled.solve(self._inner, self._projection, workers)
         self._mean = _tiled.solve(self._inner, solved, workers, transpose=True)
         self._coefficients = _tiled.solve(self.factor, self._mean, workers, transpose=True)
@@ -85,25 +86,32 @@ class InducingEvidence:
             self._misfit += left_over[-1]
         self.value = float(self.by_size[-1])
 
-    def with_best_noise(self, low: float, high: float) -> "InducingEvidence":
-        """Re-estimate the noise within limits, with no pass over the rows, where that is possible.
+    def _inverse_of_inner(self) -> Matrix:
+        if self._inner_inverse is None:
+            self._inner_inverse = _tiled.invert(self._inner, self._workers)
+        return self._inner_inverse
 
-        It is where every sum is proportional to 1 / noise. The evidence is stationary when
-        Σ β_i (e_i² + d_i) = Σ weight_i - m + trace(B⁻¹), with d_i under the bound alone.
+    def fit_noise(self, low: float, high: float, tolerance: float) -> None:
+        """Move the noise to its best value within limits, with no pass over the rows.
+
+        Every sum must be proportional to 1 / noise, which rules out FITC and known noise. The
+        evidence is stationary when Σ β_i (e_i² + d_i) = Σ weight_i - m + trace(B⁻¹), with d_i
+        under the bound alone. Solving that for the β outside B converges in a few rounds.
         """
-        if self._approximation == "fitc" or self.rows.noise.any():
-            return self
-        total, noise = self.rows.weight.sum(), self.hyperparameters.noise
-        unused = column_squares(_tiled.invert(self._inner, self._workers)).sum()
-        freedom = total - len(self.points) + unused
-        better = float(np.clip(noise * self._misfit / freedom, low, high))
-        other, ratio = copy.copy(self), noise / better
-        other.hyperparameters = replace(self.hyperparameters, noise=better)
-        other._gram, other._projection = self._gram * ratio, self._projection * ratio
-        log_noise, squares, prior = self._sums
-        other._sums = [log_noise - total * np.log(ratio), squares * ratio, prior * ratio]
-        other._condition()
-        return other if other.value > self.value else self
+        total = self.rows.weight.sum()
+        for _ in range(_NOISE_ROUNDS):
+            freedom = total - len(self.points) + column_squares(self._inverse_of_inner()).sum()
+            noise = self.hyperparameters.noise
+            better = float(np.clip(noise * self._misfit / max(freedom, 1e-9), low, high))
+            ratio = noise / better
+            if total * np.log(ratio) ** 2 / 4 < tolerance:
+                return
+            self.hyperparameters = replace(self.hyperparameters, noise=better)
+            self._gram *= ratio
+            self._projection *= ratio
+            log_noise, squares, prior = self._sums
+            self._sums = [log_noise - total * np.log(ratio), squares * ratio, prior * ratio]
+            self._condition()
 
     def _can_whiten_late(self) -> bool:
         """Whether to sum β k k' and whiten the sum, which saves 2 of the 5 products of n m².
@@ -168,7 +176,7 @@ class InducingEvidence:
         t_i is -β_i / 2 for the bound, 0 for DTC and dF/dλ_i for FITC.
         """
         workers = self._workers
-        core = _tiled.precision(self._inner, workers)
+        core = _tiled.precision(self._inverse_of_inner(), workers)
         core *= -1
         if self._approximation == "fitc":
             by_kernel, by_points, by_noise, pulled = workers.total(

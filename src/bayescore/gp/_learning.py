@@ -6,7 +6,7 @@
 4. Selection and ascent alternate until a new selection gains nothing.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ FIRST_SIZE = 64
 #: A doubling of the active set pays if it raises the bound by this many nats a row.
 PAYING_GAIN = 2e-3
 _ROWS_PER_POINT = 8
+_MOST_COUNT = 2.5
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,14 @@ class Learner:
     converged: bool = True
     _curvature: Matrix | None = None  # for one row
     _last: InducingEvidence | None = None
+    _last_key: object = None
 
     def __post_init__(self) -> None:
         self._seed = self.search.generator.integers(2**63)
         self._samples: dict[int, Rows] = {}
+        # Solving for the noise at every point makes the evidence far closer to a quadratic.
+        uniform = self.plan.approximation != "fitc" and not self.rows.noise.any()
+        self._solves_noise = bool(self.learn and self.search.space.free[-1] and uniform)
 
     @property
     def hyperparameters(self) -> Hyperparameters:
@@ -75,19 +80,30 @@ class Learner:
             self._samples[n_rows] = self.rows.sample(n_rows, self.search.generator)
         return self._samples[n_rows]
 
+    def learning_sample(self, size: int, n_rows: int | None = None) -> Rows:
+        """The rows on which to learn hyperparameters for ``size`` points."""
+        rows = self.sample(n_rows or self.plan.learning_rows(size))
+        # With few rows a point, complexity weighs more than it will on the whole table, so each
+        # row counts for a few. That understates the noise, which must be solved for afterwards.
+        count = min(min(len(self.rows), 20 * size) / len(rows), _MOST_COUNT)
+        return (
+            replace(rows, weight=rows.weight * count) if count > 1 and self._solves_noise else rows
+        )
+
     def evidence(self, rows: Rows, points: Matrix, point: Vector | None) -> InducingEvidence:
         """The evidence at a point of the space. Asking again for the last one is free."""
-        key = (id(rows), points.tobytes(), None if point is None else point.tobytes())
-        if self._last is None or key != self._last_key:
+        space = self.search.space
+        values = b"" if point is None else point[: len(point) - self._solves_noise].tobytes()
+        key = (points.tobytes(), values)
+        if self._last is None or self._last.rows is not rows or key != self._last_key:
             self._last = None
-            self._last = InducingEvidence(
-                rows,
-                self.search.space.at(point),
-                points,
-                self.plan.approximation,
-                self.search.workers,
+            evidence = InducingEvidence(
+                rows, space.at(point), points, self.plan.approximation, self.search.workers
             )
-            self._last_key: object = key
+            if self._solves_noise:
+                tolerance = self.plan.tolerance(rows, len(points)) / 100
+                evidence.fit_noise(*space.limits[:, -1], tolerance)
+            self._last, self._last_key = evidence, key
         return self._last
 
     def select(self, rows: Rows, size: int) -> Indices:
@@ -119,7 +135,7 @@ class Learner:
         tol = 1e-6 if rows is self.rows else 1e-4
         ascent = self.search.exact(rows, min(self.plan.tol or tol, tol))
         self.point, self.history, self.converged = ascent.point, ascent.history, ascent.converged
-        self._curvature = scaled(ascent.curvature, 1 / len(rows))
+        self._curvature = scaled(ascent.curvature, 1 / rows.weight.sum())
         return ascent.value / float(rows.weight.sum())
 
     def climb(self, rows: Rows, points: Matrix, tolerance: float) -> float:
@@ -127,15 +143,26 @@ class Learner:
         if self.point is None:
             return self.evidence(rows, points, None).value
         self.search.progress.stage(f"{len(points):,} points on {len(rows):,} rows")
-        ascent = self.search.climb(
-            lambda point: self.evidence(rows, points, point),
-            self.point,
-            tolerance,
-            scaled(self._curvature, len(rows)),
-        )
-        self.point, self.converged = ascent.point, ascent.converged
+        start = self.point
+        size = len(start) - self._solves_noise
+        noises = {}
+
+        def evidence_at(point: Vector) -> InducingEvidence:
+            evidence = self.evidence(rows, points, np.append(point, start[size:]))
+            noises[point.tobytes()] = evidence.hyperparameters.noise
+            return evidence
+
+        curvature = scaled(self._curvature, rows.weight.sum())
+        if curvature is not None and len(curvature) > size:
+            # The curvature that remains when the noise follows the others to its best value.
+            cross = curvature[-1, :-1]
+            curvature = curvature[:-1, :-1] - np.outer(cross, cross / (curvature[-1, -1] or 1.0))
+        ascent = self.search.climb(evidence_at, start[:size], tolerance, curvature)
+        self.point, self.converged = np.append(ascent.point, start[size:]), ascent.converged
+        if self._solves_noise and np.isfinite(ascent.value):
+            self.point[-1] = np.log(noises[ascent.point.tobytes()])
         self.history += ascent.history
-        self._curvature = scaled(ascent.curvature, 1 / len(rows))
+        self._curvature = scaled(ascent.curvature, 1 / rows.weight.sum())
         return ascent.value
 
     def _paying_size(self, rows: Rows, points: Matrix) -> int:
@@ -164,9 +191,9 @@ class Learner:
         return size
 
     def _rehearse(self, size: int, pilot_value: float) -> None:
-        rows = self.sample(_ROWS_PER_POINT * size)
+        rows = self.learning_sample(size, _ROWS_PER_POINT * size)
         before = self.point, self._curvature
-        points = rows.X[self.select(rows, size)]
+        points = rows.X[self.select(self.sample(len(rows)), size)]
         value = self.climb(rows, points, self.plan.tolerance(rows, 4 * size))
         # Too few points can pass fine structure off as noise, and more would not bring it back.
         if value < pilot_value * rows.weight.sum():
@@ -175,17 +202,13 @@ class Learner:
     def finish(self, points: Matrix) -> InducingEvidence:
         """The evidence of every row."""
         self.search.progress.stage(f"{len(points):,} points on all {len(self.rows):,} rows")
-        evidence, space = self.evidence(self.rows, points, self.point), self.search.space
-        if self.learn and space.free[-1] and len(self.rows) > self.plan.learning_rows(len(points)):
-            # A sample overstates the noise, which would widen every interval.
-            return evidence.with_best_noise(*space.limits[:, -1])
-        return evidence
+        return self.evidence(self.rows, points, self.point)
 
     def learn_with(self, points: Matrix) -> None:
         """Learn the hyperparameters, if asked to, for points that are given."""
         if self.learn:
             self.pilot()
-            rows, self.history = self.sample(self.plan.learning_rows(len(points))), []
+            rows, self.history = self.learning_sample(len(points)), []
             self.climb(rows, points, self.plan.tolerance(rows, len(points)))
 
     def active_set(self) -> Indices:
@@ -196,7 +219,7 @@ class Learner:
             self._rehearse(size // 2, pilot_value)
         active = self.select(self.rows, size)
         while self.learn or self.plan.grows:
-            rows = self.sample(self.plan.learning_rows(size))
+            rows = self.learning_sample(size)
             self.history = []
             active, paying = self._alternate(rows, active)
             if paying <= size:

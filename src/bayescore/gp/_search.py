@@ -72,16 +72,18 @@ class Search:
         tolerance: float,
         curvature: Matrix | None = None,
     ) -> Ascent:
+        """Ascend in as many of the space's coordinates as ``start`` has."""
+
         def objective(point: Vector) -> tuple[float, Callable[[], Vector]]:
             evidence = self.evaluate(lambda: evidence_at(point))
             if evidence is None:
                 return -np.inf, lambda: np.full_like(point, np.nan)
-            return evidence.value, lambda: evidence.gradient().values[self.space.free]
+            return evidence.value, lambda: evidence.gradient().values[self.space.free][: len(point)]
 
         return maximize(
             objective,
             start,
-            self.space.box,
+            self.space.box[:, : len(start)],
             tolerance=tolerance,
             max_iter=self.max_iter,
             curvature=curvature,

@@ -84,8 +84,8 @@ def maximize(
     value, differentiate = objective(point)
     if not np.isfinite(value) or not np.isfinite(gradient := differentiate()).all():
         return Ascent(point, [-np.inf], curvature, converged=False)
-    history, gain, radius = [value], np.inf, 1.0
     warm = curvature is not None
+    history, gain, radius = [value], np.inf, 0.25 if warm else 1.0
     if curvature is None:
         curvature = np.eye(len(point)) * np.linalg.norm(gradient)
 

@@ -129,15 +129,14 @@ def precision_rows(inverse: Matrix, rows: slice) -> Matrix:
     return band
 
 
-def precision(factor: Matrix, workers: Workers) -> Matrix:
-    """Return (L L')⁻¹, both triangles."""
-    inverse = invert(factor, workers)
+def precision(inverse: Matrix, workers: Workers) -> Matrix:
+    """Given L⁻¹, return both triangles of (L L')⁻¹."""
     result = np.empty_like(inverse)
 
     def fill_rows(rows: slice) -> None:
         result[rows, : rows.stop] = precision_rows(inverse, rows)
 
-    workers.each(fill_rows, tiles(len(factor)))
+    workers.each(fill_rows, tiles(len(inverse)))
     dense.mirror(result)
     return result
 
