@@ -2,10 +2,9 @@
 
 import argparse
 
+import bayescore
 from peers import gp
 from suite.data import regression
-
-import bayescore
 
 WORKLOADS = {f"gp.{workload.__name__}": workload for workload in gp.WORKLOADS}
 

@@ -1,14 +1,15 @@
 """Gaussian processes beside NumPy, GPy, GPyTorch and scikit-learn."""
 
 import time
+import warnings
 
 import numpy as np
 from numpy.testing import assert_allclose
-from suite.data import SHAPES, regression, robot_arm, scores
-from suite.gp import LENGTHS, NOISE, VARIANCE, fixed
 
 from bayescore.gp import GPRegressor, SparseGPRegressor
 from peers.measure import memory, race, report
+from suite.data import SHAPES, regression, robot_arm, scores
+from suite.gp import LENGTHS, NOISE, VARIANCE, fixed
 
 
 def _test_scores(model, data):
@@ -70,6 +71,8 @@ def _our_bound(data):
 def _gpy_bound(data):
     import GPy
 
+    # GPy's first evaluation waits until it is measured.
+    warnings.filterwarnings("ignore", "Don't forget to initialize")
     kernel = GPy.kern.RBF(8, VARIANCE, LENGTHS, ARD=True)
     model = GPy.core.SparseGP(
         data.X,
@@ -77,6 +80,7 @@ def _gpy_bound(data):
         data.X[:512].copy(),
         kernel,
         GPy.likelihoods.Gaussian(variance=NOISE),
+        inference_method=GPy.inference.latent_function_inference.VarDTC(),
         initialize=False,
     )
 

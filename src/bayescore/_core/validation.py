@@ -55,9 +55,10 @@ def check_finite(name: str, array: Matrix, columns: Any = None) -> None:
 def as_floats(name: str, values: ArrayLike, ndim: int | None = None) -> Matrix:
     """Convert to C-ordered float64, copying only if need be."""
     try:
-        if np.iscomplexobj(values):
-            raise TypeError("complex numbers are not supported")
-        array = np.asarray(values, dtype=np.float64, order="C")
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        array = np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}.") from None
     if ndim is not None and array.ndim != ndim:

@@ -71,6 +71,13 @@ class Outcome:
     converged: bool
 
 
+def _check_overflow(*results: Vector) -> None:
+    for result in results:
+        if not np.isfinite(result).all():
+            row = np.argwhere(~np.isfinite(result))[0, 0]
+            raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
+
+
 class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     kernel: Kernel | None
     noise_variance: float | None
@@ -195,12 +202,6 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         return check_inputs(self, X, reset=False)
 
-    def _checked(self, *results: Vector) -> None:
-        for result in results:
-            if not np.isfinite(result).all():
-                row = np.argwhere(~np.isfinite(result))[0, 0]
-                raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
-
     def _latent(self, X: Matrix, *, full: bool = False) -> tuple[Vector, Matrix]:
         """The latent means, with their variances or their covariance matrix."""
         with workers(self.n_jobs) as pool:
@@ -213,7 +214,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
                 mean, second = self._posterior.mean(X, pool), self._posterior.covariance(X, pool)
             else:
                 mean, second = self._posterior.marginals(X, pool)
-        self._checked(mean, second)
+        _check_overflow(mean, second)
         mean += self.intercept_
         return mean, second
 
@@ -241,7 +242,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         if not (return_std or return_cov):
             with workers(self.n_jobs) as pool:
                 mean = self._posterior.mean(inputs, pool)
-            self._checked(mean)
+            _check_overflow(mean)
             return mean + self.intercept_
         noise = self._noise(len(inputs), row_noise_variance)
         mean, second = self._latent(inputs, full=return_cov)

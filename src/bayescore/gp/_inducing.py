@@ -24,8 +24,8 @@ from bayescore.gp._posterior import Posterior, column_squares
 from bayescore.linalg import _tiled
 
 BLOCK_ROWS = 2048
-# Without any jitter, K(Z, Z) may factorize on pivots that are only rounding.
-_LEAST_JITTER = 1e-12
+# With less jitter than this for each point, K(Z, Z) may factorize on pivots that are rounding.
+_LEAST_JITTER = 1e-15
 _NOISE_ROUNDS = 30
 # The worst-case rounding error, in nats a row, up to which sums may be whitened afterwards.
 _LATE_WHITENING_ERROR = 1e-7
@@ -49,7 +49,10 @@ class InducingEvidence:
         size = len(points)
         self._blocks = blocks(len(rows), int(np.clip(1e10 // size**2, 256, BLOCK_ROWS)))
         self.factor, self.jitter = _tiled.factorize_with_jitter(
-            lambda out: fill_lower(self._kernel, points, out, workers), size, workers, _LEAST_JITTER
+            lambda out: fill_lower(self._kernel, points, out, workers),
+            size,
+            workers,
+            _LEAST_JITTER * size,
         )
         self._inverse = _tiled.invert(self.factor, workers)
         self._late = self._can_whiten_late()
@@ -91,7 +94,7 @@ class InducingEvidence:
             self._inner_inverse = _tiled.invert(self._inner, self._workers)
         return self._inner_inverse
 
-    def fit_noise(self, low: float, high: float, tolerance: float) -> None:
+    def fit_noise(self, limits: Vector, tolerance: float) -> None:
         """Move the noise to its best value within limits, with no pass over the rows.
 
         Every sum must be proportional to 1 / noise, which rules out FITC and known noise. The
@@ -102,7 +105,7 @@ class InducingEvidence:
         for _ in range(_NOISE_ROUNDS):
             freedom = total - len(self.points) + column_squares(self._inverse_of_inner()).sum()
             noise = self.hyperparameters.noise
-            better = float(np.clip(noise * self._misfit / max(freedom, 1e-9), low, high))
+            better = float(np.clip(noise * self._misfit / max(freedom, 1e-9), *limits))
             ratio = noise / better
             if total * np.log(ratio) ** 2 / 4 < tolerance:
                 return
@@ -158,9 +161,9 @@ class InducingEvidence:
         return (
             gram,
             projection,
-            rows.weight @ np.log(2 * np.pi * noise),
-            precision @ rows.y**2,
-            precision @ self._kernel._diagonal(rows.X),
+            float(rows.weight @ np.log(2 * np.pi * noise)),
+            float(precision @ rows.y**2),
+            float(precision @ self._kernel._diagonal(rows.X)),
         )
 
     def posterior(self) -> Posterior:
@@ -207,7 +210,7 @@ class InducingEvidence:
         def contract(tile: slice) -> tuple[Vector, Matrix]:
             return self._kernel._contract(self.points[tile], self.points, weights[tile])
 
-        parts = list(workers.map(contract, blocks(len(weights), _tiled.TILE)))
+        parts = list(workers.map(contract, _tiled.tiles(len(weights))))[::-1]
         by_kernel += 0.5 * sum(part[0] for part in parts)
         # A point stands in a row and in a column of K(Z, Z), which cancels the half.
         by_points += np.vstack([part[1] for part in parts])
@@ -228,7 +231,7 @@ class InducingEvidence:
             spread += self._kernel._diagonal(rows.X)
             by_kernel += self._kernel._contract_diagonal(rows.X, -0.5 * precision)
         by_log_noise = 0.5 * (precision * (residual**2 + spread) - rows.weight)
-        return by_kernel, by_points, by_log_noise @ (self.hyperparameters.noise / noise)
+        return by_kernel, by_points, float(by_log_noise @ (self.hyperparameters.noise / noise))
 
     def _fitc_block(self, core: Matrix, rows: Rows) -> tuple[Vector, Matrix, float, Matrix]:
         """A block's share of FITC's gradient, and of Σ t_i v_i v_i'. ``core`` is -B⁻¹."""

@@ -102,7 +102,7 @@ class Learner:
             )
             if self._solves_noise:
                 tolerance = self.plan.tolerance(rows, len(points)) / 100
-                evidence.fit_noise(*space.limits[:, -1], tolerance)
+                evidence.fit_noise(space.limits[:, -1], tolerance)
             self._last, self._last_key = evidence, key
         return self._last
 

@@ -71,7 +71,7 @@ class GreedySelection:
         updates = np.empty((known + batch, len(pool)))
         gather = partial(np.take, indices=pool, axis=1, mode="clip")
         self._workers.each(
-            lambda rows: gather(self._updates[rows], out=updates[rows]), blocks(known, _tiled.TILE)
+            lambda rows: gather(self._updates[rows], out=updates[rows]), _tiled.tiles(known)
         )
         points = self._X[pool]
         positions, pivots, innovations = greedy.choose(

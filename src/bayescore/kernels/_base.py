@@ -100,6 +100,6 @@ def _combine(operation: str, left: Any, right: Any) -> Kernel:
     from bayescore import kernels  # the subclasses import this file
 
     if not all(isinstance(term, Kernel | Real) for term in (left, right)):
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     terms = (term if isinstance(term, Kernel) else kernels.Constant(term) for term in (left, right))
     return getattr(kernels, operation)(*terms)

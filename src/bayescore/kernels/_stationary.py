@@ -59,7 +59,7 @@ class _Stationary(SingleKernel):
         if self._is_per_column("length_scale"):
             lengths = spreads * np.sqrt(np.count_nonzero(spreads))
         else:
-            lengths = np.linalg.norm(spreads, keepdims=True)
+            lengths = np.array([np.linalg.norm(spreads)])
         return {
             "length_scale": np.where(lengths > 0, lengths, 1.0) * start.stretch,
             "variance": np.array([start.variance]),

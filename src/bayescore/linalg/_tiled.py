@@ -13,14 +13,18 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.workers import Workers, blocks
 from bayescore._native import dense
 
-TILE = 256
 _EPS = np.finfo(float).eps
 _LARGEST_JITTER = 1e-4
 
 
+def _side(size: int) -> int:
+    """Larger tiles suit BLAS better, once there are enough of them to share out."""
+    return 384 if size > 2500 else 256
+
+
 def tiles(size: int, start: int = 0) -> list[slice]:
     """Tiles from last to first: rows of a triangle, the longest first, share out evenly."""
-    return blocks(size, TILE, start)[::-1]
+    return blocks(size, _side(size), start)[::-1]
 
 
 def _eliminate(matrix: Matrix, panel: slice, rows: slice) -> None:
@@ -38,15 +42,15 @@ def factorize(matrix: Matrix, workers: Workers, known: int = 0) -> bool:
 
     Return False if a pivot is negative, or so small that it is all rounding.
     """
-    size = len(matrix)
+    size, side = len(matrix), _side(len(matrix))
     floor = np.sqrt(4 * _EPS * np.abs(matrix.diagonal()[known:]))
-    for panel in blocks(known, TILE) + blocks(size, TILE, known):
+    for panel in blocks(known, side) + blocks(size, side, known):
         if panel.start >= known:
             if not dense.factorize(matrix[panel, panel]):
                 return False
             matrix[panel, panel] = np.tril(matrix[panel, panel])
         matrix[panel, max(panel.stop, known) :] = 0.0
-        below = blocks(size, TILE, max(panel.stop, known))
+        below = blocks(size, side, max(panel.stop, known))
         workers.each(partial(_eliminate, matrix, panel), below)
     pivots = matrix.diagonal()[known:]
     return bool(((pivots > floor) & np.isfinite(pivots)).all())
@@ -94,7 +98,7 @@ def solve(factor: Matrix, b: Matrix, workers: Workers, *, transpose: bool = Fals
 
 def solve_width(size: int) -> int:
     """Right-hand sides for one triangular solve: at most a few tenths of a second of work."""
-    return int(np.clip(1e10 // size**2, 16, TILE))
+    return int(np.clip(1e10 // size**2, 16, _side(size)))
 
 
 def invert(factor: Matrix, workers: Workers) -> Matrix:
@@ -102,16 +106,15 @@ def invert(factor: Matrix, workers: Workers) -> Matrix:
     size = len(factor)
     inverse = np.zeros((size, size))
 
-    def fill_columns(panel: slice) -> None:
-        rest = slice(panel.stop, size)
-        inverse[panel, panel] = factor[panel, panel]
-        dense.invert_triangle(inverse[panel, panel])
-        below = inverse[rest, panel]
-        below[:] = factor[rest, panel]
-        dense.apply_triangle(inverse[panel, panel], below, right=True, alpha=-1)
-        substitute(factor[rest, rest], below)
+    def fill_rows(rows: slice) -> None:
+        before = slice(rows.start)
+        inverse[rows, : rows.stop] = factor[rows, : rows.stop]
+        band = inverse[rows, before]
+        dense.invert_triangle(inverse[rows, rows])
+        dense.apply_triangle(inverse[rows, rows], band, alpha=-1)
+        dense.apply_triangle(factor[before, before], band, inverse=True, right=True)
 
-    workers.each(fill_columns, blocks(size, solve_width(size)))
+    workers.each(fill_rows, blocks(size, solve_width(size))[::-1])
     return inverse
 
 

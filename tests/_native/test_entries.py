@@ -1,0 +1,44 @@
+"""Arguments that would take an unchecked loop out of bounds must stop at the entry."""
+
+import numpy as np
+import pytest
+
+from bayescore._native import cholesky, dense, greedy, inducing, stationary
+
+
+def ones(*shape):
+    return np.ones(shape)
+
+
+def native_rbf():
+    return stationary.Stationary("rbf", 1.0, ones(2), ones(0), ones(0))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: dense.multiply(ones(2, 3), ones(4, 2), ones(2, 2)),
+        lambda: dense.multiply(ones(3, 2).T, ones(3, 2), ones(2, 2)),
+        lambda: dense.multiply(ones(2, 3)[::-1], ones(3, 2), ones(2, 2)),
+        lambda: dense.multiply(None, ones(3, 2), ones(2, 2)),
+        lambda: dense.gram(ones(2, 3), ones(3, 3)),
+        lambda: dense.apply_triangle(ones(2, 2), ones(3, 2)),
+        lambda: dense.factorize(ones(2, 3)),
+        lambda: dense.mirror(ones(3, 2)),
+        lambda: cholesky.update(ones(3, 3), ones(2)),
+        lambda: cholesky.downdate(ones(3, 2), ones(3)),
+        lambda: native_rbf().fill(ones(3, 2), ones(4, 3), ones(3, 4)),
+        lambda: native_rbf().fill(ones(3, 2), ones(4, 2), ones(3, 3)),
+        lambda: native_rbf().contract(ones(3, 2), ones(4, 2), ones(4, 3)),
+        lambda: stationary.Stationary("rational", 1.0, ones(2), ones(0), ones(0)),
+        lambda: stationary.Stationary("rbf", 1.0, ones(2), ones(1), ones(0)),
+        lambda: greedy.choose(ones(6, 3), ones(3, 3), ones(2, 3), 3, True, True),
+        lambda: greedy.choose(ones(5, 3), ones(3, 3), ones(2, 3), 1, True, True),
+        lambda: greedy.absorb(ones(6, 3), ones(2, 4), ones(2), True),
+        lambda: greedy.mark_repeats(ones(6, 3), ones(2, 3), ones(1)),
+        lambda: inducing.weigh(ones(2, 3), ones(2, 3), ones(2), ones(2), ones(3)),
+    ],
+)
+def test_wrong_shapes_and_layouts_are_refused(call):
+    with pytest.raises((ValueError, TypeError)):
+        call()

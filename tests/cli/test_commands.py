@@ -1,0 +1,116 @@
+import inspect
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import bayescore
+from bayescore.cli import main
+from bayescore.gp import GPRegressor, SparseGPRegressor
+from bayescore.kernels import Linear, Matern
+
+FIT = ["fit", "sparse-gp", "train.csv", "--target", "y", "--output", "m.bayes"]
+
+
+@pytest.fixture(autouse=True)
+def _tables(tmp_path, monkeypatch, smooth):
+    X, y, new = smooth
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"a": X[:, 0], "y": y, "b": X[:, 1], "w": 2}).to_csv("train.csv", index=False)
+    pd.DataFrame({"id": "row", "b": new[:, 1], "a": new[:, 0]}).to_csv("new.csv", index=False)
+
+
+def status(words):
+    try:
+        return main(words)
+    except SystemExit as stop:
+        return stop.code
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator"), [("sparse-gp", SparseGPRegressor), ("gp", GPRegressor)]
+)
+def test_the_shell_gives_the_same_bits_as_python(name, estimator, smooth, capsys):
+    X, y, new = smooth
+    options = ["--sample-weight", "w", "--kernel", "Matern(nu=1.5) + linear", "--no-fit-intercept"]
+    assert main(["fit", name, *FIT[2:], *options, "--random-state", "3"]) == 0
+    assert "log evidence" in capsys.readouterr().out
+    assert main(["predict", "m.bayes", "new.csv"]) == 0
+    output = capsys.readouterr().out
+    model = estimator(Matern(nu=1.5) + Linear(), fit_intercept=False, random_state=3)
+    expected = model.fit(X, y, np.full(120, 2)).predict(new, return_std=True)
+    assert output.startswith("mean,std\n")
+    assert_array_equal(np.loadtxt(io.StringIO(output), delimiter=",", skiprows=1).T, expected)
+    assert main(["predict", "m.bayes", "new.csv", "--output", "out.csv"]) == 0
+    assert Path("out.csv").read_text() == output
+
+
+@pytest.mark.parametrize("choice", [["--columns", "b,a"], ["--exclude", "w"]])
+def test_inputs_are_chosen_by_name(choice):
+    assert main([*FIT, *choice, "--n-active", "9", "--no-optimize"]) == 0
+    model = bayescore.load("m.bayes")
+    assert (sorted(model.feature_names_in_), model.n_active_) == (["a", "b"], 9)
+
+
+def test_help_lists_every_option_of_the_estimator(capsys):
+    assert status(["fit", "sparse-gp", "--help"]) == 0
+    text = capsys.readouterr().out
+    for name in set(inspect.signature(SparseGPRegressor).parameters) - {"inducing_points"}:
+        assert f"--{name.replace('_', '-')}" in text
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "required"),
+        ([*FIT, "--n-active", "many"], "n_active"),
+        ([*FIT, "--columns", "a,y"], "besides the target"),
+        ([*FIT, "--kernel", "print('hello')"], "no kernel print"),
+        ([*FIT, "--kernel", "RBF(-1)"], "must be a positive"),
+        ([*FIT, "--output", "train.csv"], "would overwrite an input"),
+        ([*FIT, "--output", "nowhere/m"], "no folder nowhere"),
+        ([*FIT, "--target", "z"], "no columns named 'z'"),
+        (["predict", "absent", "new.csv"], "absent: No such file"),
+        (["predict", "train.csv", "new.csv"], "not a bayescore model"),
+    ],
+)
+def test_bad_input_gives_one_line_and_status_two(words, message, capsys):
+    assert status(words) == 2
+    output, error = capsys.readouterr()
+    assert (output, error.count("\n")) == ("", 1)
+    assert message in error
+    assert not Path("m.bayes").exists()
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert main(FIT) == 2
+    assert 'pip install ".[batch]"' in capsys.readouterr().err
+
+
+def test_standard_input_and_a_closed_pipe():
+    main([*FIT, "--exclude", "w", "--no-optimize"])
+    command = [sys.executable, "-m", "bayescore", "predict", "m.bayes", "-"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as process:
+        process.stdin.write(b"a,b\n" + b"0.5,1\n" * 50_000)
+        process.stdin.close()
+        assert process.stdout.readline() == b"mean,std\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_the_demo_predicts_held_out_weeks_with_honest_intervals(capsys):
+    assert main(["demo"]) == 0
+    output, error = capsys.readouterr()
+    assert error == ""
+    assert float(re.search(r"RMSE +([\d.]+)", output)[1]) < 0.45
+    # Three binomial standard errors of 445 rows.
+    assert abs(float(re.search(r"coverage +([\d.]+)", output)[1]) - 95) < 3.1
+    assert "log evidence" in output

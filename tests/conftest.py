@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = os.environ.get("BAYESCORE_DATA")
+    if not folder:
+        pytest.skip("BAYESCORE_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def smooth():
+    """120 noisy rows of a smooth function of two columns, and 15 new inputs."""
+    generator = np.random.default_rng(0)
+    X = generator.uniform(-2, 2, (120, 2))
+    y = np.sin(2 * X[:, 0]) + 0.5 * X[:, 1] + 0.1 * generator.normal(size=120)
+    return X, y, generator.uniform(-2, 2, (15, 2))

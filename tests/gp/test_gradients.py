@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+from bayescore.gp import GPRegressor, SparseGPRegressor
+from bayescore.kernels import RBF, Constant, Linear, Matern, Periodic, Polynomial, RationalQuadratic
+from oracles import central_differences
+
+KERNELS = [
+    RBF([0.7, 1.1], 1.3),
+    RBF(0.7, 1.3, columns=[1]) + Matern(0.9, 0.5, nu=0.5),
+    *(Matern([0.7, 1.1], 1.3, nu=nu) for nu in (1.5, 2.5, 0.9, 4.0)),
+    RationalQuadratic([0.7, 1.1], 1.3, alpha=0.8),
+    Periodic([0.7, 1.1], 1.3, period=[1.7, 2.9]),
+    Periodic(0.7, 1.3, period=1.7) * RBF(2.0, 0.9),
+    Linear([0.4, 0.9], origin=0.3) + Constant(0.6) + RBF(0.5, 0.4),
+    Polynomial(0.3, offset=0.8, degree=3) * Matern(0.8, 0.7) * Linear(0.5, columns=0),
+]
+
+
+def check_gradient(model, n_rows):
+    generator = np.random.default_rng(1)
+    X, y = generator.uniform(-2, 2, (n_rows, 2)), generator.normal(size=n_rows)
+    extras = {
+        "sample_weight": generator.uniform(0.5, 3, n_rows),
+        "row_noise_variance": generator.uniform(0, 0.1, n_rows),
+    }
+    result = model.fit(X, y, **extras).evidence_gradient(X, y, **extras)
+    assert result.log_evidence == model.log_evidence_
+
+    def evidence(name, value):
+        return clone(model).set_params(**{name: value}).fit(X, y, **extras).log_evidence_
+
+    tolerances = {"rtol": 1e-6, "atol": 1e-7 * n_rows}
+    for name, gradient in result.hyperparameters.items():
+        start = np.log(np.asarray(model.get_params()[name]))
+        expected = central_differences(lambda at, name=name: evidence(name, np.exp(at)), start)
+        assert_allclose(gradient, expected, err_msg=name, **tolerances)
+    if result.inducing_points is not None:
+        expected = central_differences(
+            lambda Z: evidence("inducing_points", Z), model.inducing_points
+        )
+        assert_allclose(result.inducing_points, expected, **tolerances)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_exact_gradients_match_finite_differences(kernel):
+    check_gradient(GPRegressor(kernel, noise_variance=0.2, optimize=False), 270)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+@pytest.mark.parametrize("approximation", ["vfe", "dtc", "fitc"])
+@pytest.mark.parametrize("n_rows", [19, 2100], ids=["whitened first", "whitened late, two blocks"])
+def test_sparse_gradients_match_finite_differences(kernel, approximation, n_rows):
+    Z = np.random.default_rng(2).uniform(-2, 2, (6, 2))
+    options = {"noise_variance": 0.2, "optimize": False, "n_jobs": 1}
+    check_gradient(
+        SparseGPRegressor(kernel, inducing_points=Z, approximation=approximation, **options), n_rows
+    )
+
+
+@pytest.mark.parametrize("approximation", ["vfe", "dtc", "fitc"])
+def test_with_hundreds_of_nearly_dependent_points_the_gradient_is_the_exact_one(approximation):
+    generator = np.random.default_rng(0)
+    X, y = generator.uniform(-2, 2, (300, 2)), generator.normal(size=300)
+    options = {"kernel": RBF([0.7, 1.1], 1.3), "noise_variance": 0.2, "optimize": False}
+    sparse = SparseGPRegressor(inducing_points=X, approximation=approximation, **options)
+    ours, exact = (m.fit(X, y).evidence_gradient(X, y) for m in (sparse, GPRegressor(**options)))
+    for name, gradient in exact.hyperparameters.items():
+        assert_allclose(ours.hyperparameters[name], gradient, rtol=1e-6)
