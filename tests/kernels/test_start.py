@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from bayescore.datasets import load_co2
 from bayescore.gp import GPRegressor
 from bayescore.kernels import RBF, Constant, Linear, Matern, Periodic, Polynomial
 
@@ -39,6 +40,14 @@ def test_an_open_period_is_found_under_a_trend():
     y = 0.1 * t + np.sin(2 * np.pi * t / 7.3) + 0.2 * generator.normal(size=300)
     model = GPRegressor(Periodic() + Linear(), random_state=0).fit(t[:, None] + 1.7e9, y)
     assert_allclose(model.kernel_.left.period, 7.3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("first", range(5))
+def test_the_search_does_not_jump_off_a_good_period(first):
+    X, y = load_co2()
+    kernel = RBF(50.0) + RBF(100.0) * Periodic(period=1.0) + Matern(0.5)
+    model = GPRegressor(kernel, n_init=1).fit(X[first::7], y[first::7])
+    assert model.kernel_.left.right.right.period == pytest.approx(1, abs=0.002)
 
 
 @pytest.mark.parametrize("kernel", [Linear(), Polynomial()], ids=repr)

@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _sparse_gp() -> None:
     X, y = load_co2()
-    held_out = np.random.default_rng(0).permutation(len(y)) < len(y) // 5
-    trend, seasons = RBF(50.0), RBF(100.0) * Periodic(variance=1.0, period=1.0, fixed="variance")
-    model = SparseGPRegressor(trend + seasons + Matern(0.5), n_active=256, n_init=1, random_state=0)
+    held_out = np.arange(len(y)) % 5 == 4
+    trend, seasons, weather = RBF(50.0), RBF(100.0) * Periodic(period=1.0), Matern(0.5)
+    model = SparseGPRegressor(trend + seasons + weather, n_active=256, n_init=1, random_state=0)
     start = time.perf_counter()
     model.fit(X[~held_out], y[~held_out])
     seconds = time.perf_counter() - start
@@ -27,7 +27,7 @@ def _sparse_gp() -> None:
     predictive, truth = model.predict_distribution(X[held_out]), y[held_out]
     low, high = predictive.interval(0.95)
     print("Sparse Gaussian process: weekly CO2 at Mauna Loa, 1958 to 2001")
-    print(f"  rows            {np.sum(~held_out):,} fitted, {len(truth):,} held out at random")
+    print(f"  rows            {np.sum(~held_out):,} fitted, every fifth held out")
     print(f"  active points   {model.n_active_}")
     print(f"  held-out RMSE   {np.sqrt(np.mean((predictive.mean() - truth) ** 2)):.3f} ppm")
     print(f"  95% coverage    {np.mean((low <= truth) & (truth <= high)):.1%}")

@@ -30,10 +30,10 @@ def move_points(learner: Learner, points: Matrix) -> Matrix:
         evidence = search.evaluate(lambda: learner.evidence(rows, *unpack(variables)))
         if evidence is None:
             return 1e10, np.zeros_like(variables)
-        values, by_points = evidence.gradient()
-        assert by_points is not None
-        gradient = np.append(values[space.free][: len(start)], by_points * unit)
-        return (history[0] - evidence.value) / total, -gradient / total
+        gradient = evidence.gradient()
+        assert gradient.points is not None
+        slope = np.append(space.slope(gradient)[: len(start)], gradient.points * unit)
+        return (history[0] - evidence.value) / total, -slope / total
 
     def settled() -> bool:
         return len(history) > _WINDOW and history[-1] - history[-1 - _WINDOW] < tolerance

@@ -9,7 +9,7 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers
-from bayescore.gp._evidence import Evidence, Hyperparameters
+from bayescore.gp._evidence import Evidence, Gradient, Hyperparameters
 from bayescore.gp._exact import ExactEvidence
 from bayescore.inference._ascent import Ascent, maximize
 from bayescore.kernels import Kernel
@@ -31,9 +31,10 @@ class Space:
         self._kernel, self._values = kernel, joined("value")
         self.limits = np.stack([joined("low"), joined("high")])
         self.free = self.limits[0] < self.limits[1]
-        self.start = np.log(self._values[self.free])
-        self.typical = np.log(joined("typical")[self.free])
-        self.box = np.log(np.clip(self.limits[:, self.free], 1e-300, 1e300))
+        self._unit = joined("unit")[self.free]
+        self.start = np.log(self._values[self.free]) / self._unit
+        self.typical = np.log(joined("typical")[self.free]) / self._unit
+        self.box = np.log(np.clip(self.limits[:, self.free], 1e-300, 1e300)) / self._unit
         roles = np.concatenate([[slot.role] * len(slot.value) for slot in slots])
         self.roles = roles[self.free]
 
@@ -41,8 +42,12 @@ class Space:
         """The hyperparameters at a point. None is the start, with no rounding through a log."""
         values = self._values.copy()
         if point is not None:
-            values[self.free] = np.clip(np.exp(point), *self.limits[:, self.free])
+            values[self.free] = np.clip(np.exp(point * self._unit), *self.limits[:, self.free])
         return Hyperparameters(self._kernel._with_values(values[:-1]), float(values[-1]))
+
+    def slope(self, gradient: Gradient) -> Vector:
+        """A gradient in the coordinates of the space."""
+        return gradient.values[self.free] * self._unit
 
 
 @dataclass
@@ -78,7 +83,7 @@ class Search:
             evidence = self.evaluate(lambda: evidence_at(point))
             if evidence is None:
                 return -np.inf, lambda: np.full_like(point, np.nan)
-            return evidence.value, lambda: evidence.gradient().values[self.space.free][: len(point)]
+            return evidence.value, lambda: self.space.slope(evidence.gradient())[: len(point)]
 
         return maximize(
             objective,

@@ -18,6 +18,7 @@ class Slot:
     low: Vector
     high: Vector  # equal to `low` if the value is fixed
     role: str  # "length", "period", "noise" or "size": how restarts vary it
+    unit: Vector  # the change in its logarithm that counts as one step of a search
 
 
 def make_slot(
@@ -37,7 +38,7 @@ def make_slot(
             raise ValueError(f"{name}={given!r} lies outside its bounds, {bounds!r}.")
     if fixed or not value.all():
         low = high = value
-    return Slot(value, np.clip(typical, low, high), low, high, role)
+    return Slot(value, np.clip(typical, low, high), low, high, role, np.ones(len(value)))
 
 
 def check_bounds(name: str, bounds: Any, size: int | None = None) -> tuple[Vector, Vector]:

@@ -1,8 +1,9 @@
 """Kernels of the form variance * g(r), with r a scaled distance."""
 
+from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.validation import check_choice
 from bayescore._native import stationary
 from bayescore.kernels._single import Bounds, Columns, Fixed, SingleKernel
+from bayescore.kernels._slot import Slot
 from bayescore.kernels._start import Start
 
 _NONE = np.empty(0)
@@ -247,3 +249,10 @@ class Periodic(_Stationary):
             periods = np.array([start.period(column) for column in columns])
             periods = periods if self.ard else np.median(periods, keepdims=True)
         return super()._typical(start, columns) | {"period": periods}
+
+    def _resolve(self, start: Start) -> tuple[Self, list[Slot]]:
+        kernel, (*others, period) = super()._resolve(start)
+        spans = np.ptp(kernel._chosen(start.rows.X), axis=0)
+        cycles = (spans if len(period.value) > 1 else spans.max()) / period.value
+        # A longer step than a quarter cycle at the far end of the data could jump the optimum.
+        return kernel, [*others, replace(period, unit=1 / np.maximum(4 * cycles, 1))]
