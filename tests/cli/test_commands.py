@@ -88,6 +88,14 @@ def test_bad_input_gives_one_line_and_status_two(words, message, capsys):
     assert not Path("m.bayes").exists()
 
 
+@pytest.mark.filterwarnings("default")
+def test_predict_says_when_empty_rows_shorten_the_output(capsys):
+    main([*FIT, "--exclude", "w", "--no-optimize"])
+    Path("gaps.csv").write_text("a,b\n1,2\n,\n3,4\n")
+    assert main(["predict", "m.bayes", "gaps.csv"]) == 0
+    assert "warning: gaps.csv has empty rows, first on line 3" in capsys.readouterr().err
+
+
 def test_a_missing_extra_says_how_to_install_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert main(FIT) == 2

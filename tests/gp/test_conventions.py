@@ -17,21 +17,8 @@ from bayescore.kernels import RBF
 both = pytest.mark.parametrize("estimator", [GPRegressor, SparseGPRegressor])
 
 
-def defeated_by_the_search(estimator):
-    reason = "the optimum is found to a tolerance; the estimators with fixed starts cover this"
-    return {"check_sample_weight_equivalence_on_dense_data": reason} if estimator.optimize else {}
-
-
-@parametrize_with_checks(
-    [
-        GPRegressor(n_init=2),
-        SparseGPRegressor(n_init=2),
-        GPRegressor(optimize=False),
-        SparseGPRegressor(optimize=False),
-    ],
-    expected_failed_checks=defeated_by_the_search,
-    xfail_strict=False,
-)
+@parametrize_with_checks([GPRegressor(), SparseGPRegressor()])
+@pytest.mark.filterwarnings("ignore:Later calls keep", "ignore:Learning .* hyperparameters")
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -163,7 +150,7 @@ def test_a_missing_value_is_located_and_the_earlier_fit_survives(estimator, smoo
         ({"noise_variance": 5, "noise_bounds": (1, 2)}, "outside its bounds"),
         ({"likelihood": "cauchy"}, "likelihood must be"),
         ({"optimize": "no"}, "optimize must be"),
-        ({"random_state": "seed"}, "random_state must be"),
+        ({"random_state": "seed"}, "random_state"),
         ({"n_init": 0}, "n_init must be"),
     ],
 )
@@ -184,3 +171,25 @@ def test_progress_shows_only_when_asked(estimator, smooth, capsys):
     assert capsys.readouterr() == ("", "")
     estimator(verbose=True).fit(*smooth[:2])
     assert "evaluations" in capsys.readouterr().err
+
+
+@both
+def test_dates_text_and_masked_cells_are_not_taken_for_numbers(estimator, smooth):
+    X, y, _ = smooth
+    dates = pd.DataFrame({"a": X[:, 0], "when": pd.date_range("2020", periods=120)})
+    for inputs, targets, message in [
+        (dates, y, "Column 'when' of X holds dates"),
+        (dates[["when"]].to_numpy(), y, "datetime64"),
+        (dates.assign(when="today"), y, "Column 'when' of X must hold real numbers"),
+        (np.ma.masked_equal(X, X[4, 1]), y, "NaN at row 4, column 1"),
+        (X, np.ma.masked_equal(y, y[9]), "y has NaN at row 9"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            estimator().fit(inputs, targets)
+
+
+@both
+def test_too_many_hyperparameters_for_the_rows_warns(estimator):
+    X = np.random.default_rng(0).normal(size=(60, 20))
+    with pytest.warns(UserWarning, match="22 hyperparameters from 60 rows.*ard=False"):
+        estimator(n_init=1, tol=1e-3).fit(X, X[:, 0])

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bayescore.gp import GPRegressor, SparseGPRegressor
-from bayescore.kernels import RBF, Periodic, Polynomial
+from bayescore.kernels import RBF, Linear, Periodic, Polynomial
 from oracles import peak_bytes
 
 both = pytest.mark.parametrize("estimator", [GPRegressor, SparseGPRegressor])
@@ -120,3 +120,62 @@ def test_noiseless_targets_are_interpolated(estimator):
     x = np.linspace(0, 5, 200)[:, None]
     model = estimator(random_state=0).fit(x, np.sin(x[:, 0]))
     assert_allclose(model.predict(x[:-1] + 0.01), np.sin(x[:-1, 0] + 0.01), atol=1e-4)
+
+
+def noisy_sine(n_rows=300):
+    generator = np.random.default_rng(0)
+    x = generator.uniform(0, 10, (n_rows, 1))
+    return x, np.sin(x[:, 0]) + 0.1 * generator.normal(size=n_rows)
+
+
+@both
+@pytest.mark.parametrize(
+    "counts",
+    [np.full(300, 2), np.random.default_rng(0).poisson(1, 300), 1 + 300 * (np.arange(300) < 2)],
+    ids=["doubled", "bootstrap", "two heavy rows"],
+)
+def test_copies_of_rows_are_not_taken_for_an_absence_of_noise(estimator, counts):
+    x, y = noisy_sine()
+    weighted = estimator(random_state=0).fit(x, y, counts)
+    repeated = estimator(random_state=0).fit(x.repeat(counts, 0), y.repeat(counts))
+    assert weighted.noise_variance_ == pytest.approx(0.01, rel=0.3)
+    assert_allclose(weighted.predict(x, True), repeated.predict(x, True), atol=1e-4)
+
+
+@both
+def test_a_frequency_table_of_rounded_readings_keeps_its_frequencies(estimator):
+    x, y = noisy_sine(3000)
+    readings = np.c_[x.round(), (np.sin(x.round()) - np.sin(x) + y[:, None]).round(1)]
+    table, counts = np.unique(readings, axis=0, return_counts=True)
+    model = estimator(random_state=0).fit(table[:, :1], table[:, 1], counts)
+    assert model.noise_variance_ == pytest.approx(0.01 + 0.1**2 / 12, rel=0.1)
+
+
+@both
+def test_small_noise_is_found_under_a_huge_trend(estimator):
+    x, y = noisy_sine()
+    model = estimator(Linear() + RBF(), random_state=0).fit(x, y + 1e4 * x[:, 0])
+    assert model.noise_variance_ == pytest.approx(0.01, rel=0.3)
+
+
+@both
+def test_one_wild_input_does_not_set_the_length_scale(estimator, smooth):
+    X, y, _ = smooth
+    X[3, 0] = -999999
+    assert estimator(random_state=0).fit(X, y).noise_variance_ == pytest.approx(0.01, rel=0.4)
+
+
+def test_targets_that_no_noiseless_function_fits_are_refused():
+    x, y = noisy_sine()
+    with pytest.raises(ValueError, match="no function of this kernel passes through"):
+        GPRegressor(noise_variance=0, n_init=1).fit(x.round(), y)
+    with pytest.raises(ValueError, match="no density"):
+        fit(GPRegressor, RBF(1.0, 1.0), 0.0, [0.0], [1.0]).log_likelihood([[0.0]], [1.0])
+
+
+def test_functions_can_be_drawn_at_and_between_noiseless_rows():
+    x, new = np.linspace(0, 5, 40), np.linspace(0, 5, 391)
+    draws = fit(GPRegressor, RBF(1.0, 1.0), 0.0, x, np.sin(x)).sample_posterior(
+        new[:, None], 3, random_state=0
+    )
+    assert_allclose(draws, [np.sin(new)] * 3, atol=1e-4)

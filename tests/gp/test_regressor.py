@@ -105,3 +105,8 @@ def test_a_table_too_large_is_refused_with_its_size_and_the_remedy():
     X = np.arange(2e6)[:, None]
     with pytest.raises(MemoryError, match=r"64,000\.0 GB.*SparseGPRegressor"):
         GPRegressor().fit(X, X[:, 0])
+
+
+def test_partial_fit_warns_when_its_first_rows_are_too_few_to_learn_from():
+    with pytest.warns(UserWarning, match="Start with 15 or more"):
+        GPRegressor().partial_fit([[0.0]], [1000.0])

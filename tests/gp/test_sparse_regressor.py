@@ -47,6 +47,7 @@ def test_with_every_row_active_each_approximation_is_exact(approximation, select
     model = fixed(n_active=500, approximation=approximation, selection=selection).fit(X, y)
     assert sorted(model.active_set_) == list(range(120))
     assert_array_equal(model.inducing_points_, X[model.active_set_])
+    assert model.data_fingerprint_ == exact.data_fingerprint_
     assert model.log_evidence_ == pytest.approx(exact.log_evidence_, abs=1e-7)
     assert_allclose(model.predict(new, True), exact.predict(new, True), atol=1e-7)
 
@@ -62,7 +63,8 @@ def test_with_every_row_active_learning_finds_the_exact_optimum(approximation, s
 def test_subset_of_data_is_the_exact_model_of_its_rows(smooth):
     X, y, new = smooth
     model = fixed(n_active=20, approximation="subset").fit(X, y)
-    exact = fixed(GPRegressor).fit(X[model.active_set_], y[model.active_set_])
+    active = np.sort(model.active_set_)
+    exact = fixed(GPRegressor).fit(X[active], y[active])
     assert_allclose(model.predict(new, True), exact.predict(new, True))
     assert model.data_fingerprint_ == exact.data_fingerprint_ != fixed().fit(X, y).data_fingerprint_
 
@@ -110,6 +112,17 @@ def test_a_learning_sample_still_gives_the_noise_and_evidence_of_every_row():
     assert result.log_evidence == pytest.approx(model.log_evidence_)
     assert abs(result.hyperparameters["noise_variance"]) < 1
     assert model.noise_variance_ == pytest.approx(0.01, rel=0.08)
+
+
+def test_a_small_learning_sample_does_not_inflate_the_set():
+    model = SparseGPRegressor(n_learning_rows=300, random_state=0).fit(*waves(1500, 2.5))
+    assert model.n_active_ <= 512
+    assert model.noise_variance_ == pytest.approx(0.01, rel=0.15)
+
+
+def test_the_gradient_is_of_the_fitted_approximation(smooth):
+    model = fixed(n_active=5).fit(*smooth[:2]).set_params(approximation="dtc")
+    assert model.evidence_gradient(*smooth[:2]).log_evidence == model.log_evidence_
 
 
 def test_over_the_memory_budget_candidates_are_a_sample_and_the_fit_uses_every_row():

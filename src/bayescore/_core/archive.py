@@ -76,7 +76,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             return {"objects": each(array.tolist())}
         arrays.append(array)
         return {"array": len(arrays) - 1}
-    raise TypeError(f"A model file cannot hold a {type(value).__name__}; use pickle for this one.")
+    raise TypeError(f"A model file cannot hold a {type(value).__name__}; pickle can.")
 
 
 def _read_array(archive: zipfile.ZipFile, number: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.validation import as_floats, check_finite, per_row
+from bayescore._core.validation import as_floats, check_finite, per_row, unmasked
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,34 @@ def sample_indices(n_rows: int, size: int, generator: np.random.Generator) -> In
     return np.sort(generator.choice(n_rows, size, replace=False))
 
 
+def _check_frame(X: Any) -> None:
+    """Name the first column of a pandas frame that does not hold numbers."""
+    for name, column in X.items() if hasattr(X, "iloc") and X.ndim == 2 else ():
+        if column.dtype.kind in "mM":
+            # Their numbers depend on a resolution that can differ between fit and predict.
+            raise ValueError(
+                f"Column {name!r} of X holds dates or durations. Convert it to numbers, such as "
+                "days since a date of your choice."
+            )
+        if column.dtype.kind == "O":
+            as_floats(f"Column {name!r} of X", column.dropna())
+
+
 def check_inputs(estimator: Any, X: ArrayLike, *, reset: bool) -> Matrix:
     """Finite float64 inputs. Records, or checks against, the estimator's columns."""
-    array = validate_data(
-        estimator, X, reset=reset, dtype=np.float64, order="C", ensure_all_finite=False
+    _check_frame(X)
+    array = as_floats(
+        "X", validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
     )
     check_finite("X", array, getattr(estimator, "feature_names_in_", None))
-    return np.asarray(array)
+    return array
 
 
 def check_targets(estimator: Any, y: ArrayLike | None, n_rows: int) -> Vector:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    targets = as_floats("y", column_or_1d(y, warn=True))
+    targets = as_floats("y", column_or_1d(unmasked(y), warn=True))
     if len(targets) != n_rows:
         raise ValueError(f"X has {n_rows} rows and y has {len(targets)}; they must be equal.")
     check_finite("y", targets)

@@ -52,10 +52,17 @@ def check_finite(name: str, array: Matrix, columns: Any = None) -> None:
         )
 
 
+def unmasked(values: Any) -> Any:
+    """Masked cells are missing, and conversion to an array would show what lies under them."""
+    return (
+        np.ma.filled(values.astype(np.float64), np.nan) if np.ma.isMaskedArray(values) else values
+    )
+
+
 def as_floats(name: str, values: ArrayLike, ndim: int | None = None) -> Matrix:
     """Convert to C-ordered float64, copying only if need be."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(unmasked(values))
         if array.dtype.kind in "cmM":
             raise TypeError(f"its type is {array.dtype}")
         array = np.asarray(array, dtype=np.float64, order="C")
@@ -92,10 +99,6 @@ def as_generator(random_state: Seed) -> np.random.Generator:
     """A generator for ``random_state``. NumPy's global generator is never touched."""
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**32, size=4, dtype=np.uint64))
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise ValueError(
-            "random_state must be None, a non-negative integer or a NumPy generator; "
-            f"got {random_state!r}."
-        ) from None
+    if not isinstance(random_state, np.random.Generator | None):
+        check_count("random_state, unless None or a NumPy generator,", random_state, 0)
+    return np.random.default_rng(random_state)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from contextlib import nullcontext
 
 import numpy as np
@@ -40,6 +41,12 @@ def run(arguments: argparse.Namespace) -> None:
             f"{model.n_features_in_} inputs, in order; it has {len(inputs)} columns."
         )
     columns = read_numbers(table, inputs + noise, arguments.decimal)
+    if len(gaps := np.flatnonzero(np.diff(table.lines) > 1)):
+        warnings.warn(
+            f"{table.path} has empty rows, first on line {table.lines[gaps[0]] + 1}. They get no "
+            "prediction, so the output is shorter than the file.",
+            stacklevel=1,
+        )
     known_noise = columns.pop() if noise else None
     X = as_frame(columns, names) if names else np.column_stack(columns)
     mean, std = model.predict(X, return_std=True, row_noise_variance=known_noise)

@@ -4,11 +4,11 @@ import copy
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import eigh
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -29,6 +29,7 @@ from bayescore._core.validation import (
 )
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions import NormalPredictive, Predictive
+from bayescore.gp._copies import without_copies
 from bayescore.gp._evidence import Evidence, Hyperparameters
 from bayescore.gp._search import Search, Space
 from bayescore.kernels import RBF, Kernel
@@ -36,9 +37,11 @@ from bayescore.kernels._slot import make_slot
 from bayescore.kernels._start import Start
 from bayescore.linalg import _tiled
 
-# The noise starts at a tenth of the targets' variance, and stays above 1e-8 of it.
+# The noise starts at a tenth of the targets' variance, and stays above 1e-12 of it.
 _NOISE_SHARE = 0.1
-_NOISE_REACH = (1e-7, 1e3)
+_NOISE_REACH = (1e-11, 1e3)
+_FEW_HYPERPARAMETERS = 12
+ROWS_PER_HYPERPARAMETER = 5
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,16 @@ class EvidenceGradient:
 
 
 @dataclass
+class Problem:
+    """The rows of a fit: as given, less the intercept, and as hyperparameters are learned from."""
+
+    rows: Rows
+    indices: Indices  # of the rows in the user's table
+    centred: Rows
+    lessons: Rows | None
+
+
+@dataclass
 class Outcome:
     """The end of a fit. ``rows`` are those that the evidence covers."""
 
@@ -69,6 +82,17 @@ class Outcome:
     rows: Rows
     history: list[float]
     converged: bool
+
+
+def _warn_if_too_few_rows(n_rows: int, n_free: int) -> None:
+    if n_free > _FEW_HYPERPARAMETERS and n_rows < ROWS_PER_HYPERPARAMETER * n_free:
+        warnings.warn(
+            f"Learning {n_free} hyperparameters from {n_rows} rows will overfit, and make the "
+            "error bars too narrow. Share one length scale, as RBF(ard=False) does, or use "
+            "fewer columns.",
+            UserWarning,
+            stacklevel=3,
+        )
 
 
 def _check_overflow(*results: Vector) -> None:
@@ -94,8 +118,8 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     verbose: bool
 
     @abstractmethod
-    def _fit(self, rows: Rows, indices: Indices, search: Search, learn: bool) -> Outcome:
-        """Fit to ``rows``, which stand at ``indices`` in the user's table."""
+    def _fit(self, problem: Problem, search: Search) -> Outcome:
+        """Learn, if there are lessons, and condition on the rows."""
 
     @abstractmethod
     def _evidence(self, rows: Rows, hyperparameters: Hyperparameters, pool: Workers) -> Evidence:
@@ -164,9 +188,13 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
             scale = spread("y", rows.y, rows.weight, self.intercept_)
             centred = rows.centred(self.intercept_)
             space = self._space(centred, (scale or 1.0) ** 2)
-            learn = self.optimize and scale is not None and bool(space.free.any())
+            lessons = None
+            if self.optimize and scale is not None and space.free.any():
+                noise_can_vanish = space.free[-1] and not rows.noise.all()
+                lessons = without_copies(centred) if noise_can_vanish else centred
+                _warn_if_too_few_rows(len(lessons), len(space.start))
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
-            self._adopt(self._fit(rows, indices, search, learn))
+            self._adopt(self._fit(Problem(rows, indices, centred, lessons), search))
         if not self.converged_:
             warnings.warn(
                 f"{type(self).__name__} stopped before the evidence settled to tol={self.tol}. "
@@ -266,6 +294,11 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
         predictive = self.predict_distribution(X, row_noise_variance=row_noise_variance)
+        if not predictive.std().all():
+            raise ValueError(
+                f"Row {np.argmin(predictive.std())} is predicted with no noise and no uncertainty, "
+                "so it has no density. Give a positive noise_variance or row_noise_variance."
+            )
         return float(predictive.logpdf(check_targets(self, y, len(predictive))).sum())
 
     def sample_posterior(
@@ -284,10 +317,13 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         )
         mean, covariance = self._latent(inputs, full=True)
         _tiled.diagonal(covariance)[:] += self.noise_variance_ if noise else 0.0
-        # A smooth function's covariance is singular, which an eigendecomposition takes as it is.
-        values, vectors = eigh(covariance, overwrite_a=True, check_finite=False)
-        scaled = generator.standard_normal(shape) * np.sqrt(np.maximum(values, 0))
-        return mean + scaled @ vectors.T
+        with workers(self.n_jobs) as pool:
+            # The covariance is singular, with rounding errors the size of the prior's.
+            prior = self._posterior.kernel._diagonal(inputs)
+            fill = partial(np.copyto, src=covariance)
+            factor, _ = _tiled.factorize_with_jitter(fill, len(inputs), pool, scale=prior)
+            white = generator.standard_normal(shape).T
+            return mean + _tiled.multiply_triangle(factor, white, pool, transpose=False).T
 
     def evidence_gradient(
         self,

@@ -70,7 +70,16 @@ class ExactEvidence:
 
     def posterior(self) -> Posterior:
         kernel = self.hyperparameters.kernel
-        return Posterior(kernel, self.rows.X, self._coefficients(), self.factor)
+        alpha = self._coefficients()
+        # Jitter is for rounding. Where it explains the targets, the model given cannot.
+        explained = np.abs(self.jitter * kernel._diagonal(self.rows.X) * alpha)
+        if explained.max() > 1e-3 * np.abs(self.rows.y).max():
+            raise ValueError(
+                f"With noise_variance={self.hyperparameters.noise:g}, no function of this kernel "
+                f"passes through the targets near the input {self.rows.X[explained.argmax()]}. "
+                "Give a larger noise_variance, or leave it as None."
+            )
+        return Posterior(kernel, self.rows.X, alpha, self.factor)
 
     def gradient(self) -> Gradient:
         """d/dθ = sum(W * dA/dθ), with W = (α α' - A⁻¹) / 2 and α = A⁻¹ y, a band at a time."""

@@ -50,12 +50,12 @@ class Plan:
 
 @dataclass
 class Learner:
-    """The state of a sparse fit to centred rows."""
+    """The state of a sparse fit to centred rows. Without ``lessons``, nothing is learned."""
 
     rows: Rows
+    lessons: Rows | None
     plan: Plan
     search: Search
-    learn: bool
     point: Vector | None = None
     history: list[float] = field(default_factory=list)
     converged: bool = True
@@ -66,6 +66,8 @@ class Learner:
     def __post_init__(self) -> None:
         self._seed = self.search.generator.integers(2**63)
         self._samples: dict[int, Rows] = {}
+        self.learn = self.lessons is not None
+        self._source = self.rows if self.lessons is None else self.lessons
         # Solving for the noise at every point makes the evidence far closer to a quadratic.
         uniform = self.plan.approximation != "fitc" and not self.rows.noise.any()
         self._solves_noise = bool(self.learn and self.search.space.free[-1] and uniform)
@@ -77,7 +79,7 @@ class Learner:
     def sample(self, n_rows: int) -> Rows:
         """The same rows for the same size, so that values can be compared."""
         if n_rows not in self._samples:
-            self._samples[n_rows] = self.rows.sample(n_rows, self.search.generator)
+            self._samples[n_rows] = self._source.sample(n_rows, self.search.generator)
         return self._samples[n_rows]
 
     def learning_sample(self, size: int, n_rows: int | None = None) -> Rows:
@@ -85,10 +87,10 @@ class Learner:
         rows = self.sample(n_rows or self.plan.learning_rows(size))
         # With few rows a point, complexity weighs more than it will on the whole table, so each
         # row counts for a few. That understates the noise, which must be solved for afterwards.
-        count = min(min(len(self.rows), 20 * size) / len(rows), _MOST_COUNT)
-        return (
-            replace(rows, weight=rows.weight * count) if count > 1 and self._solves_noise else rows
-        )
+        count = min(min(len(self._source), 20 * size) / len(rows), _MOST_COUNT)
+        if count > 1 and self._solves_noise and len(rows) >= _ROWS_PER_POINT * size:
+            return replace(rows, weight=rows.weight * count)
+        return rows
 
     def evidence(self, rows: Rows, points: Matrix, point: Vector | None) -> InducingEvidence:
         """The evidence at a point of the space. Asking again for the last one is free."""
@@ -132,7 +134,7 @@ class Learner:
             return -np.inf
         rows = self.sample(n_rows)
         # A sample's optimum is only a start, and needs no polish.
-        tol = 1e-6 if rows is self.rows else 1e-4
+        tol = 1e-6 if rows is self._source else 1e-4
         ascent = self.search.exact(rows, min(self.plan.tol or tol, tol))
         self.point, self.history, self.converged = ascent.point, ascent.history, ascent.converged
         self._curvature = scaled(ascent.curvature, 1 / rows.weight.sum())
@@ -184,6 +186,8 @@ class Learner:
         size = min(FIRST_SIZE, self.plan.size)
         while size < self.plan.size:
             rows = self.sample(max(_ROWS_PER_POINT * size, 4096))
+            if size > len(rows):
+                break
             paying = self._paying_size(rows, rows.X[self.select(rows, size)])
             if paying <= size:
                 break
@@ -202,7 +206,13 @@ class Learner:
     def finish(self, points: Matrix) -> InducingEvidence:
         """The evidence of every row."""
         self.search.progress.stage(f"{len(points):,} points on all {len(self.rows):,} rows")
-        return self.evidence(self.rows, points, self.point)
+        if self._source is self.rows:
+            return self.evidence(self.rows, points, self.point)
+        values = self.evidence(self._source, points, self.point).hyperparameters
+        self._last = None
+        return InducingEvidence(
+            self.rows, values, points, self.plan.approximation, self.search.workers
+        )
 
     def learn_with(self, points: Matrix) -> None:
         """Learn the hyperparameters, if asked to, for points that are given."""
@@ -215,7 +225,7 @@ class Learner:
         """Run the whole schedule."""
         pilot_value = self.pilot()
         size = self._probe_size() if self.plan.grows else self.plan.size
-        if self.learn and size >= 1024 and len(self.rows) >= 4 * size:
+        if self.learn and size >= 1024 and len(self._source) >= 4 * size:
             self._rehearse(size // 2, pilot_value)
         active = self.select(self.rows, size)
         while self.learn or self.plan.grows:

@@ -1,18 +1,18 @@
 """Exact Gaussian process regression."""
 
+import warnings
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Indices
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.rows import Rows, check_rows
 from bayescore._core.validation import Seed, check_number
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions import NormalPredictive, Predictive
-from bayescore.gp._base import BaseGPRegressor, Outcome
+from bayescore.gp._base import ROWS_PER_HYPERPARAMETER, BaseGPRegressor, Outcome, Problem
 from bayescore.gp._evidence import Hyperparameters
 from bayescore.gp._exact import ExactEvidence, require_exact_memory
 from bayescore.gp._posterior import column_squares
@@ -112,17 +112,17 @@ class GPRegressor(BaseGPRegressor):
         require_exact_memory(len(rows), 2)
         return ExactEvidence(rows, hyperparameters, pool)
 
-    def _fit(self, rows: Rows, indices: Indices, search: Search, learn: bool) -> Outcome:
-        require_exact_memory(len(rows), 2 if learn else 1)
-        # The model outlives the call, so it must not share memory with the caller's arrays.
-        self._rows = rows = rows[np.arange(len(rows))]
-        centred = rows.centred(self.intercept_)
+    def _fit(self, problem: Problem, search: Search) -> Outcome:
+        require_exact_memory(len(problem.rows), 1 if problem.lessons is None else 2)
         point, history, converged = None, [], True
-        if learn:
-            ascent = search.exact(centred, self.tol)
+        if problem.lessons is not None:
+            ascent = search.exact(problem.lessons, self.tol)
             point, history, converged = ascent.point, ascent.history, ascent.converged
+        # The model outlives the call, so it must not share memory with the caller's arrays.
+        self._rows = problem.rows[np.arange(len(problem.rows))]
+        centred = self._rows.centred(self.intercept_)
         evidence = ExactEvidence(centred, search.space.at(point), search.workers)
-        return Outcome(evidence, "exact", rows, history, converged)
+        return Outcome(evidence, "exact", self._rows, history, converged)
 
     def partial_fit(
         self,
@@ -138,7 +138,16 @@ class GPRegressor(BaseGPRegressor):
         posterior, intercept and evidence of a fit to all rows with those.
         """
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight, row_noise_variance=row_noise_variance)
+            self.fit(X, y, sample_weight, row_noise_variance=row_noise_variance)
+            enough = ROWS_PER_HYPERPARAMETER * (sum(self.kernel_._sizes().values()) + 1)
+            if self.optimize and len(self._rows) < enough:
+                warnings.warn(
+                    f"Later calls keep the hyperparameters of these first {len(self._rows)} rows. "
+                    f"Start with {enough} or more, or give the values with optimize=False.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+            return self
         new, _ = check_rows(self, X, y, sample_weight, row_noise_variance, reset=False)
         require_exact_memory(len(self._rows) + len(new), 2)
         with all_or_nothing(self), workers(self.n_jobs) as pool:

@@ -2,14 +2,15 @@
 
 from typing import Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Matrix
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows
 from bayescore._core.validation import Seed, as_finite, check_choice, check_count, check_number
 from bayescore._core.workers import Workers
-from bayescore.gp._base import BaseGPRegressor, Outcome
+from bayescore.gp._base import BaseGPRegressor, Outcome, Problem
 from bayescore.gp._evidence import Evidence, Hyperparameters
 from bayescore.gp._exact import ExactEvidence, require_exact_memory
 from bayescore.gp._inducing import InducingEvidence
@@ -184,14 +185,16 @@ class SparseGPRegressor(BaseGPRegressor):
             )
 
     def _evidence(self, rows: Rows, hyperparameters: Hyperparameters, pool: Workers) -> Evidence:
-        if self.approximation == "subset":
+        fitted = next(name for name, kind in _EVIDENCE_KINDS.items() if kind == self.evidence_kind_)
+        if fitted == "subset":
             require_exact_memory(len(rows), 2)
             return ExactEvidence(rows, hyperparameters, pool)
         self._check_noise(rows, hyperparameters.noise)
         points = self._posterior.points
-        return InducingEvidence(rows, hyperparameters, points, self.approximation, pool)
+        return InducingEvidence(rows, hyperparameters, points, fitted, pool)
 
-    def _fit(self, rows: Rows, indices: Indices, search: Search, learn: bool) -> Outcome:
+    def _fit(self, problem: Problem, search: Search) -> Outcome:
+        rows, centred = problem.rows, problem.centred
         points = self._given_points()
         plan = self._plan(len(rows), points)
         require_memory(
@@ -200,14 +203,13 @@ class SparseGPRegressor(BaseGPRegressor):
             f"A sparse Gaussian process on {plan.size:,} points",
             "Lower n_active, max_active or memory_budget.",
         )
-        centred = rows.centred(self.intercept_)
-        learner = Learner(centred, plan, search, learn)
+        learner = Learner(centred, problem.lessons, plan, search)
         evidence: Evidence
         if self.approximation == "subset":
             # Rows picked for their surprise would inflate the noise, so learn from random ones.
             learner.pilot(plan.n_learning_rows or max(plan.size, PILOT_ROWS))
             active = learner.select(centred, plan.size)
-            rows = rows[active]
+            rows = rows[np.sort(active)]
             evidence = ExactEvidence(centred[active], learner.hyperparameters, search.workers)
         else:
             self._check_noise(rows, learner.hyperparameters.noise)
@@ -220,7 +222,7 @@ class SparseGPRegressor(BaseGPRegressor):
                 points = move_points(learner, points)
             evidence = learner.finish(points)
         from_rows = self.inducing_points is None and not self.move_points
-        self.active_set_ = indices[active] if from_rows else None
+        self.active_set_ = problem.indices[active] if from_rows else None
         kind = _EVIDENCE_KINDS[self.approximation]
         return Outcome(evidence, kind, rows, learner.history, learner.converged)
 

@@ -19,7 +19,8 @@ from bayescore.kernels._start import Start
 class Kernel(BaseEstimator, ABC):
     """A covariance function k(a, b).
 
-    Methods with a leading underscore are the contract between kernels and models. They take
+    Use it for type checks. Methods with a leading underscore are the private contract between
+    kernels and models, so subclasses outside the library are not supported. They take
     finite, C-ordered float64 points with all the model's columns. Gradients are with respect to
     the logarithms of the hyperparameters, in the order of the slots.
     """

@@ -39,6 +39,14 @@ class Start:
             ]
         )
 
+    def usual_spreads(self, columns: Indices) -> Vector:
+        """Spreads that a few wild values do not inflate: at most the central 90% range."""
+        some = self.rows[:: len(self.rows) // 4096 + 1]
+        low, high = np.quantile(
+            some.X[:, columns], [0.05, 0.95], axis=0, weights=some.weight, method="inverted_cdf"
+        )
+        return np.minimum(self.spreads(columns), np.where(high > low, high - low, np.inf))
+
     def some_inputs(self) -> Matrix:
         """Enough rows to judge a kernel's size by."""
         return np.ascontiguousarray(self.rows.X[:: len(self.rows) // 4096 + 1])

@@ -57,13 +57,20 @@ def factorize(matrix: Matrix, workers: Workers, known: int = 0) -> bool:
 
 
 def factorize_with_jitter(
-    fill: Callable[[Matrix], None], size: int, workers: Workers, jitter: float = 0.0
+    fill: Callable[[Matrix], None],
+    size: int,
+    workers: Workers,
+    jitter: float = 0.0,
+    scale: Vector | None = None,
 ) -> tuple[Matrix, float]:
-    """Factorize what ``fill`` writes, with its diagonal times the least workable 1 + jitter."""
+    """Factorize what ``fill`` writes, adding the least workable jitter * scale to its diagonal.
+
+    The scale defaults to the diagonal itself.
+    """
     matrix = np.empty((size, size))
     while jitter <= _LARGEST_JITTER:
         fill(matrix)
-        diagonal(matrix)[:] *= 1 + jitter
+        diagonal(matrix)[:] += jitter * (diagonal(matrix) if scale is None else scale)
         # A point of no prior variance, as a linear kernel's origin, borrows the others' scale.
         diagonal(matrix)[diagonal(matrix) == 0] = jitter * (diagonal(matrix).max() or 1.0)
         if factorize(matrix, workers):

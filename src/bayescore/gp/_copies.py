@@ -1,0 +1,44 @@
+"""Exact copies of rows, which must not be mistaken for noiseless repeats of an experiment.
+
+Two independent readings that agree to the last bit say that there is no noise, and the evidence
+grows without limit as the noise shrinks. Bootstrap samples, joins and weights all make such rows.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayescore._core.arrays import Vector
+from bayescore._core.rows import Rows
+
+_HARMLESS_SHARE = 0.01
+
+
+def _mixed(keys: NDArray[np.uint64], column: Vector) -> NDArray[np.uint64]:
+    """Fold a column into a hash of each row: sorting hashes is far faster than sorting rows."""
+    keys = keys ^ (column + 0.0).view(np.uint64)
+    for _ in range(2):
+        keys = (keys ^ (keys >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return keys
+
+
+def without_copies(rows: Rows) -> Rows:
+    """Each distinct row counted at most once, or ``rows`` itself if its copies do no harm.
+
+    They do none if they are few, or if most repeated inputs have differing targets too, as in a
+    frequency table of rounded readings.
+    """
+    inputs = np.zeros(len(rows), np.uint64)
+    for column in rows.X.T:
+        inputs = _mixed(inputs, column)
+    _, first, group = np.unique(_mixed(inputs, rows.y), return_index=True, return_inverse=True)
+    counts = np.bincount(group, rows.weight)
+    if np.maximum(counts - 1, 0).sum() <= _HARMLESS_SHARE * len(counts):
+        return rows
+    _, site, n_targets = np.unique(inputs[first], return_inverse=True, return_counts=True)
+    repeated = np.bincount(site, counts) > 1
+    if np.mean(n_targets[repeated] > 1) > 0.5:
+        return rows
+    order = np.argsort(first)
+    return replace(rows[first[order]], weight=np.minimum(counts[order], 1.0))
