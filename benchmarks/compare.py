@@ -3,10 +3,14 @@
 import argparse
 
 import bayescore
-from peers import gp
+from peers import chain, gp
 from suite.data import regression
 
-WORKLOADS = {f"gp.{workload.__name__}": workload for workload in gp.WORKLOADS}
+WORKLOADS = {
+    f"{family}.{workload.__name__}": workload
+    for family, module in {"chain": chain, "gp": gp}.items()
+    for workload in module.WORKLOADS
+}
 
 
 def main():

@@ -35,6 +35,6 @@ def test_an_unknown_build_is_refused():
 @pytest.mark.skipif(_native.BUILD == "baseline", reason="this run is on the baseline already")
 def test_the_baseline_build_passes_the_numerical_tests():
     subjects = ["kernels", "linalg", "_native/test_entries.py", "gp/test_selection.py"]
-    subjects += ["gp/test_gradients.py", "gp/test_hard_inputs.py"]
+    subjects += ["inference/test_chain.py", "gp/test_gradients.py", "gp/test_hard_inputs.py"]
     result = run("baseline", "-m", "pytest", "-q", *(str(TESTS / name) for name in subjects))
     assert result.returncode == 0, result.stdout

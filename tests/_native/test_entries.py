@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bayescore._native import cholesky, dense, greedy, inducing, stationary
+from bayescore._native import chain, cholesky, dense, greedy, inducing, stationary
 
 
 def ones(*shape):
@@ -14,6 +14,13 @@ def native_rbf():
     return stationary.Stationary("rbf", 1.0, ones(2), ones(0), ones(0))
 
 
+def swept(n_rows=3):
+    tables = chain.Chain(ones(2), ones(2, 2))
+    sweep = chain.Sweep(tables, 3)
+    sweep.forward(ones(n_rows, 2), np.ones(n_rows, np.uint8), tables.first_carry(), False)
+    return sweep
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -21,6 +28,11 @@ def native_rbf():
         lambda: dense.multiply(ones(3, 2).T, ones(3, 2), ones(2, 2)),
         lambda: dense.multiply(ones(2, 3)[::-1], ones(3, 2), ones(2, 2)),
         lambda: dense.multiply(None, ones(3, 2), ones(2, 2)),
+        lambda: chain.Chain(ones(2), ones(3, 3)),
+        lambda: swept(4),
+        lambda: swept().smooth(ones(2), ones(2, 2)),
+        lambda: swept().trace_back(2, np.empty(3, np.intp)),
+        lambda: swept().sample(ones(2), 0, np.empty(3, np.intp)),
         lambda: dense.gram(ones(2, 3), ones(3, 3)),
         lambda: dense.apply_triangle(ones(2, 2), ones(3, 2)),
         lambda: dense.factorize(ones(2, 3)),

@@ -79,6 +79,18 @@ def as_finite(name: str, values: ArrayLike, ndim: int) -> Matrix:
     return array
 
 
+def as_distributions(name: str, values: ArrayLike, ndim: int) -> Matrix:
+    """Probabilities that sum to one along the last axis, to float32's rounding, normalised."""
+    array = as_finite(name, values, ndim)
+    if (array < 0).any():
+        raise ValueError(f"{name} must not be negative; got {array.min()}. Give probabilities.")
+    sums = array.sum(axis=-1, keepdims=True)
+    if len(bad := np.flatnonzero(np.abs(sums - 1) > 1e-6)):
+        part = f"Row {bad[0]} of {name}" if ndim > 1 else name
+        raise ValueError(f"{part} must sum to 1; got {sums.flat[bad[0]]:.8g}.")
+    return array / sums
+
+
 def per_row(name: str, values: ArrayLike | None, n_rows: int, default: float) -> Vector:
     """One non-negative number a row, from an array, a number or None."""
     array = as_floats(name, default if values is None else values)

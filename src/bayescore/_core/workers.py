@@ -3,6 +3,7 @@
 Blocks and their order never depend on the number of threads, so neither do the results.
 """
 
+import operator
 import os
 import sys
 import threading
@@ -24,6 +25,11 @@ Result = TypeVar("Result")
 def blocks(stop: int, size: int, start: int = 0) -> list[slice]:
     """Cut ``range(start, stop)`` into slices of at most ``size``."""
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+def add_each(first: tuple, second: tuple) -> tuple:
+    """Merge two tuples of sums, in place where they are arrays or lists."""
+    return tuple(operator.iadd(a, b) for a, b in zip(first, second, strict=True))
 
 
 def count_workers(n_jobs: int | None) -> int:

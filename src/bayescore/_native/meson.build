@@ -1,5 +1,5 @@
 # Each .pyx is translated once, and its C is compiled once for each processor build.
-modules = ['cholesky', 'dense', 'greedy', 'inducing', 'stationary']
+modules = ['chain', 'cholesky', 'dense', 'greedy', 'inducing', 'stationary']
 headers = files('layout.pxd', 'simd.pxd')
 
 cc = meson.get_compiler('c')

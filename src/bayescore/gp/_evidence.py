@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.workers import Workers
 from bayescore.gp._posterior import Posterior
@@ -44,11 +42,3 @@ def fill_lower(kernel: Kernel, X: Matrix, out: Matrix, workers: Workers, start: 
         kernel._fill(X[rows], X[: rows.stop], out[rows, : rows.stop])
 
     workers.each(fill_rows, _tiled.tiles(len(X), start))
-
-
-def add_each(first: tuple, second: tuple) -> tuple:
-    """Merge two tuples of sums, in place where they are arrays."""
-    return tuple(
-        np.add(a, b, out=a) if isinstance(a, np.ndarray) else a + b
-        for a, b in zip(first, second, strict=True)
-    )

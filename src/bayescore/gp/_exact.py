@@ -9,9 +9,9 @@ import numpy as np
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows
-from bayescore._core.workers import Workers
+from bayescore._core.workers import Workers, add_each
 from bayescore._native import dense
-from bayescore.gp._evidence import Gradient, Hyperparameters, add_each, fill_lower
+from bayescore.gp._evidence import Gradient, Hyperparameters, fill_lower
 from bayescore.gp._posterior import Posterior
 from bayescore.linalg import _tiled
 

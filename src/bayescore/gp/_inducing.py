@@ -17,9 +17,9 @@ import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.rows import Rows
-from bayescore._core.workers import Workers, blocks
+from bayescore._core.workers import Workers, add_each, blocks
 from bayescore._native import dense, inducing
-from bayescore.gp._evidence import Gradient, Hyperparameters, add_each, fill_lower
+from bayescore.gp._evidence import Gradient, Hyperparameters, fill_lower
 from bayescore.gp._posterior import Posterior, column_squares
 from bayescore.linalg import _tiled
 

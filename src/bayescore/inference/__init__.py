@@ -1,3 +1,23 @@
-"""Inference that knows no particular model."""
+"""Inference that knows no particular model. See docs/markov-chains.md."""
 
-__all__: list[str] = []
+from bayescore.inference._chain import (
+    BestPath,
+    Filtered,
+    Smoothed,
+    chain_log_likelihood,
+    forward_backward,
+    forward_filter,
+    sample_paths,
+    viterbi,
+)
+
+__all__ = [
+    "BestPath",
+    "Filtered",
+    "Smoothed",
+    "chain_log_likelihood",
+    "forward_backward",
+    "forward_filter",
+    "sample_paths",
+    "viterbi",
+]
