@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bayescore import inference
+from bayescore.inference import chain
 from peers.measure import race, report
-from suite.chain import N_ROWS, chain
+from suite.chain import N_ROWS, generate
 
 LENGTHS = np.full(20, N_ROWS // 20)
 
@@ -13,7 +13,7 @@ LENGTHS = np.full(20, N_ROWS // 20)
 def _compare(n_states, repeats):
     from hmmlearn import _hmmc
 
-    start, matrix, table = model = chain(n_states)
+    start, matrix, table = model = generate(n_states)
 
     def their_forward_backward():
         # What hmmlearn's fit does for each sequence with implementation="scaling".
@@ -30,7 +30,7 @@ def _compare(n_states, repeats):
 
     seconds, results = race(
         {
-            "bayescore": lambda: inference.forward_backward(*model, lengths=LENGTHS, n_jobs=1),
+            "bayescore": lambda: chain.forward_backward(*model, lengths=LENGTHS, n_jobs=1),
             "hmmlearn": their_forward_backward,
         },
         repeats,
@@ -43,7 +43,7 @@ def _compare(n_states, repeats):
 
     seconds, results = race(
         {
-            "bayescore": lambda: inference.viterbi(*model, lengths=LENGTHS, n_jobs=1),
+            "bayescore": lambda: chain.viterbi(*model, lengths=LENGTHS, n_jobs=1),
             "hmmlearn": lambda: [
                 _hmmc.viterbi(start, matrix, rows) for rows in np.split(table, 20)
             ],

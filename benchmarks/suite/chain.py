@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bayescore import inference
+from bayescore.inference import chain
 
 N_ROWS = 200_000
 
 
-def chain(n_states, left_to_right=False):
+def generate(n_states, left_to_right=False):
     """Start, sticky transitions and log likelihoods."""
     generator = np.random.default_rng(0)
     matrix = 0.9 * np.eye(n_states) + 0.1 * generator.dirichlet(np.ones(n_states), n_states)
@@ -22,17 +22,17 @@ class Passes:
     param_names = ["states", "kind"]
 
     def setup(self, n_states, kind):
-        self.chain = chain(n_states, kind == "left to right")
+        self.model = generate(n_states, kind == "left to right")
         count = 10_000 if kind == "10,000 sequences" else 20
         self.options = {"lengths": np.full(count, N_ROWS // count), "n_jobs": 1}
 
     def time_forward_backward(self, *params):
-        inference.forward_backward(*self.chain, **self.options)
+        chain.forward_backward(*self.model, **self.options)
 
     def time_viterbi(self, *params):
-        inference.viterbi(*self.chain, **self.options)
+        chain.viterbi(*self.model, **self.options)
 
     def time_sample_paths(self, *params):
-        inference.sample_paths(*self.chain, random_state=0, **self.options)
+        chain.sample_paths(*self.model, random_state=0, **self.options)
 
     peakmem_forward_backward = time_forward_backward

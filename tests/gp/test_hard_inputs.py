@@ -152,6 +152,21 @@ def test_a_frequency_table_of_rounded_readings_keeps_its_frequencies(estimator):
 
 
 @both
+def test_replicates_of_rare_counts_keep_their_frequencies(estimator):
+    x, y = np.repeat(np.arange(30.0), 10)[:, None], np.random.default_rng(0).poisson(0.05, 300)
+    assert estimator(random_state=0).fit(x, y).noise_variance_ == pytest.approx(y.var(), rel=0.1)
+
+
+@both
+def test_a_signal_in_the_tail_of_a_clustered_column_is_found(estimator):
+    generator = np.random.default_rng(0)
+    x = np.r_[1e-8 * generator.normal(size=190), np.linspace(0.5, 6, 9)][:, None]
+    model = estimator(random_state=0).fit(x, np.sin(x[:, 0]) + 0.05 * generator.normal(size=199))
+    new = np.linspace(0, 6, 50)
+    assert_allclose(model.predict(new[:, None]), np.sin(new), atol=0.15)
+
+
+@both
 def test_small_noise_is_found_under_a_huge_trend(estimator):
     x, y = noisy_sine()
     model = estimator(Linear() + RBF(), random_state=0).fit(x, y + 1e4 * x[:, 0])

@@ -8,11 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
-from bayescore.inference import (
-    _sequences,
-    chain_log_likelihood,
+from bayescore.inference import _sequences
+from bayescore.inference.chain import (
+    ImpossibleSequenceError,
     forward_backward,
     forward_filter,
+    log_likelihood,
     sample_paths,
     viterbi,
 )
@@ -74,7 +75,7 @@ def test_every_pass_matches_enumeration(seed, n_states, n_rows, contrast, zeros)
     weights, indicators = softmax(scores), np.eye(n_states)[paths]
     smoothed, best = forward_backward(*model), viterbi(*model)
     assert_allclose(
-        [smoothed.log_likelihood, chain_log_likelihood(*model)], logsumexp(scores), atol=1e-11
+        [smoothed.log_likelihood, log_likelihood(*model)], logsumexp(scores), atol=1e-11
     )
     assert_allclose(smoothed.probabilities, np.einsum("p,pti->ti", weights, indicators), atol=1e-11)
     pairs = np.einsum("p,pti,ptj->ij", weights, indicators[:, :-1], indicators[:, 1:])
@@ -149,6 +150,24 @@ def test_underflow_loses_nothing(x, stay, expected, states):
     assert_array_equal(viterbi(*model).states, states)
 
 
+@pytest.mark.parametrize("huge", [1e10, 1e17, 1e300])
+def test_huge_log_likelihoods_do_not_swamp_the_probabilities(huge):
+    offset = [0.1, 0.9, 0], np.eye(3), [[-huge] * 3, [0] * 3]
+    assert_allclose(forward_filter(*offset).probabilities, [[0.1, 0.9, 0]] * 2)
+    assert_array_equal(viterbi(*offset).states, 1)
+    matrix = [[1, 0, 0], [0, 0.5, 0.5], [0, 0.5, 0.5]]
+    table = [[0, 0, 0], [0, -huge, -huge], [-np.inf, 0, 0]]
+    smoothed = forward_backward([0.5, 0.25, 0.25], matrix, table)
+    assert_allclose(smoothed.probabilities, [[0, 0.5, 0.5]] * 3)
+
+
+@pytest.mark.parametrize("lengths", [None, [70_000, 1]])
+def test_a_total_below_the_range_of_floats_is_minus_infinity(lengths):
+    table = np.zeros((70_001, 1))
+    table[[0, -1]] = np.finfo(float).min
+    assert log_likelihood([1], [[1]], table, lengths=lengths) == -np.inf
+
+
 def test_a_long_sequence_gathers_no_rounding():
     table = np.log([[0.9, 0.2], [0.1, 0.8]])[np.arange(3 * 10**6) % 2]
     smoothed = forward_backward([0.3, 0.7], [[0.3, 0.7]] * 2, table)
@@ -163,9 +182,9 @@ def test_working_memory_does_not_grow_with_a_long_sequence():
 
 def test_impossible_data_get_no_made_up_answer():
     model = [1, 0], [[0.5, 0.5], [0, 1]], log(np.eye(2))[[0, 1, 0]]
-    assert chain_log_likelihood(*model) == -np.inf
+    assert log_likelihood(*model) == -np.inf
     for run in (forward_backward, forward_filter, viterbi, sample_paths):
-        with pytest.raises(ValueError, match="probability zero at index 2:"):
+        with pytest.raises(ImpossibleSequenceError, match="probability zero at index 2:"):
             run(*model)
         with pytest.raises(ValueError, match=r"index 1 \(index 0 of sequence 1\)"):
             run(*model, lengths=[1, 2])
@@ -200,9 +219,16 @@ def test_equal_sequences_get_independent_draws():
         ({"startprob": [1.5, -0.5]}, "startprob must not be negative"),
         ({"transmat": [[1, 0], [0, 0]]}, "Row 1 of transmat must sum to 1; got 0"),
         ({"transmat": np.eye(3)}, r"2 states.*\(3, 3\)"),
-        ({"log_likelihoods": np.zeros((0, 2))}, "at least one row"),
-        ({"log_likelihoods": [[0, 0], [0, np.nan]]}, "nan at row 1, column 1"),
-        ({"log_likelihoods": [[np.inf, 0]]}, "inf at row 0, column 0"),
+        ({"log_emissions": np.zeros((0, 2))}, "at least one row"),
+        ({"log_emissions": [[0, 0], [0, np.nan]]}, "nan at row 1, column 1"),
+        ({"log_emissions": [[np.inf, 0]]}, "inf at row 0, column 0"),
+        (
+            {
+                "log_emissions": np.repeat([[-np.inf] * 2, [np.nan] * 2], [1, 40_000], 0),
+                "lengths": [1, 40_000],
+            },
+            "nan at row 1",
+        ),
         ({"lengths": [2]}, "add up to 2, but there are 3 rows"),
         ({"lengths": [3, 0]}, "got 0 at position 1"),
         ({"lengths": [1.5, 1.5]}, "whole numbers"),
@@ -210,6 +236,6 @@ def test_equal_sequences_get_independent_draws():
     ],
 )
 def test_bad_arguments_are_named(change, message):
-    arguments = {"startprob": [1, 0], "transmat": np.eye(2), "log_likelihoods": np.zeros((3, 2))}
+    arguments = {"startprob": [1, 0], "transmat": np.eye(2), "log_emissions": np.zeros((3, 2))}
     with pytest.raises(ValueError, match=message):
-        chain_log_likelihood(**arguments | change)
+        log_likelihood(**arguments | change)

@@ -7,12 +7,12 @@ run again from a saved carry. The backward passes read only what the forward pas
 Probabilities are rescaled at each step, which alone would lose a state that sinks below the
 range of floats and later returns. What a step drops is under 1e-80, so it cannot matter while
 every predicted probability exceeds SUNK. A step that predicts less for some state carries
-logarithms too, and works out that state's share exactly from its predecessors.
+logarithms too, and works out that state's share from its predecessors.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, exp, log
+from libc.math cimport INFINITY, exp, fabs, log
 from libc.string cimport memcpy, memset
 
 from bayescore._native.layout cimport require
@@ -58,7 +58,7 @@ cdef inline void _add(Total* total, double term) noexcept nogil:
     # Kahan's sum: a sequence may have 1e8 terms.
     cdef double corrected = term - total.lost
     cdef double value = total.value + corrected
-    total.lost = (value - total.value) - corrected
+    total.lost = (value - total.value) - corrected if fabs(value) < INFINITY else 0.0
     total.value = value
 
 
@@ -70,12 +70,12 @@ cdef inline void _band(
     cdef vec even[4]
     cdef vec odd[4]
     cdef vec a, b
-    cdef Py_ssize_t pair, q
+    cdef Py_ssize_t _, q
     for q in range(vectors):
         a, b = vload(matrix + q * LANES), vload(matrix + width + q * LANES)
         even[q] = a + x[0] if best else a * x[0]
         odd[q] = b + x[1] if best else b * x[1]
-    for pair in range(1, width // 2):
+    for _ in range(1, width // 2):
         x += 2
         matrix += 2 * width
         for q in range(vectors):
@@ -89,7 +89,7 @@ cdef inline void _band(
 cdef inline void _product(
     const double* x, const double* matrix, Py_ssize_t width, bint best, double* out,
 ) noexcept nogil:
-    """out[j] = the sum over i of x[i] matrix[i, j], or if ``best`` the largest x[i] + matrix[i, j]."""
+    """out = x @ matrix, or if ``best``, out[j] = the largest x[i] + matrix[i, j]."""
     cdef Py_ssize_t j = 0
     while j + 4 * LANES <= width:
         _band(x, matrix + j, width, 4, best, out + j)
@@ -135,30 +135,39 @@ cdef inline void _copy(const double* row, Py_ssize_t count, double* out) noexcep
             out[j] = row[j]
 
 
-cdef inline void _pad(
-    const Tables* c, const double* rows, Py_ssize_t count, double* out,
+cdef inline void _prepare(
+    const Tables* c, const double* rows, Py_ssize_t count, double* out, double* shifts,  # out
 ) noexcept nogil:
-    cdef Py_ssize_t t
+    """Pad rows and take off each one's largest entry, which could swamp whatever is added."""
+    cdef Py_ssize_t width = c.width, t, q
+    cdef double* row
     for t in range(count):
-        vstore(out + (t + 1) * c.width - LANES, vsplat(-INFINITY))
-        out[(t + 1) * c.width - 1] = -INFINITY
-        _copy(rows + t * c.states, c.states, out + t * c.width)
+        vstore(out + (t + 1) * width - LANES, vsplat(-INFINITY))
+        _copy(rows + t * c.states, c.states, out + t * width)
+    for t in range(count):
+        row = out + t * width
+        shifts[t] = _largest(row, width)
+        for q in range(width // LANES):
+            vstore(row + q * LANES, vload(row + q * LANES) - shifts[t])
 
 
-cdef double _log_inflow(const Tables* c, const double* log_filtered, Py_ssize_t j) noexcept nogil:
-    """The log of state j's predicted probability, however small."""
+cdef double _inflow(
+    const Tables* c, const double* log_filtered, Py_ssize_t j, double* log_scale,  # out
+) noexcept nogil:
+    """State j's predicted probability, however small, is the result times exp(log_scale)."""
     cdef const double* into = c.log_backward + j * c.width
     cdef double top = -INFINITY, total = 0.0, gap
     cdef Py_ssize_t at
     for at in range(c.first_source[j], c.first_source[j + 1]):
         top = max(top, log_filtered[c.sources[at]] + into[c.sources[at]])
+    log_scale[0] = top
     if top == -INFINITY:
-        return top
+        return 1.0
     for at in range(c.first_source[j], c.first_source[j + 1]):
         gap = log_filtered[c.sources[at]] + into[c.sources[at]] - top
         if gap > -40.0:
             total += exp(gap) if gap else 1.0
-    return top + log(total) if total != 1.0 else top
+    return total
 
 
 cdef inline bint _has_sunk(const double* predicted, Py_ssize_t width) noexcept nogil:
@@ -189,12 +198,12 @@ cdef Py_ssize_t _filter(
     for t in range(count):
         row, after = filtered + t * width, predicted + t * width
         if t % CHUNK == 0:
-            _pad(c, log_likelihoods + t * c.states, min(CHUNK, count - t), scratch)
-            for ahead in range(min(CHUNK, count - t)):
-                shifts[ahead] = _largest(scratch + ahead * width, width)
-            for ahead in range(min(CHUNK, count - t)):
-                _exponentiate(scratch + ahead * width, shifts[ahead], width, row + ahead * width)
-        evidence, shift = scratch + t % CHUNK * width, shifts[t % CHUNK]
+            ahead = min(CHUNK, count - t)
+            _prepare(c, log_likelihoods + t * c.states, ahead, scratch, shifts)
+            _exponentiate(scratch, 0.0, ahead * width, row)
+        evidence, shift = scratch + t % CHUNK * width, 0.0
+        if shifts[t % CHUNK] == -INFINITY:
+            return t
 
         mass = vsplat(0.0)
         if sunk:
@@ -218,7 +227,7 @@ cdef Py_ssize_t _filter(
                    vload(after + q * LANES) * scale + vload(c.padding + q * LANES))
 
         # One log for a long run of steps.
-        _add(total, shift)
+        _add(total, shifts[t % CHUNK] + shift)
         product *= scale
         if not 1e-200 < product < 1e200:
             _add(total, -log(product))
@@ -234,7 +243,9 @@ cdef Py_ssize_t _filter(
             _logarithms(after, width, log_prior)
             for j in range(c.states):
                 if after[j] < SUNK:
-                    log_prior[j] = _log_inflow(c, row, j)
+                    scale = _inflow(c, row, j, log_prior + j)
+                    if scale != 1.0:
+                        log_prior[j] += log(scale)
         prior, sunk = after, logged[t]
         if last[t]:
             prior, sunk = c.start, start_sunk
@@ -251,14 +262,14 @@ cdef void _smooth_sunk(
     double* share, double* counts,  # out, and added to
 ) noexcept nogil:
     cdef Py_ssize_t j, at, i
-    cdef double inflow, part
+    cdef double scale, top, part
     memset(share, 0, c.width * sizeof(double))
     for j in range(c.states):
         if predicted[j] < SUNK and later[j] > 0:
-            inflow = _log_inflow(c, log_filtered, j)
+            scale = later[j] / _inflow(c, log_filtered, j, &top)
             for at in range(c.first_source[j], c.first_source[j + 1]):
                 i = c.sources[at]
-                part = later[j] * exp(log_filtered[i] + c.log_backward[j * c.width + i] - inflow)
+                part = scale * exp(log_filtered[i] + c.log_backward[j * c.width + i] - top)
                 share[i] += part
                 counts[i * c.states + j] += part
             later[j] = 0.0
@@ -346,18 +357,19 @@ cdef Py_ssize_t _maximize(
     """Return the first impossible row, or -1."""
     cdef Py_ssize_t width = c.width, t, q
     cdef double* row
+    cdef double shifts[CHUNK]
     cdef double shift
     for t in range(count):
         row = scores + t * width
         if t % CHUNK == 0:
-            _pad(c, log_likelihoods + t * c.states, min(CHUNK, count - t), row)
+            _prepare(c, log_likelihoods + t * c.states, min(CHUNK, count - t), row, shifts)
         for q in range(width // LANES):
             vstore(row + q * LANES, vload(row + q * LANES) + vload(prior + q * LANES))
         # Scores stay near zero, where floats can tell close paths apart.
         shift = _largest(row, width)
-        if shift == -INFINITY:
+        if shift == -INFINITY or shifts[t % CHUNK] == -INFINITY:
             return t
-        _add(total, shift)
+        _add(total, shifts[t % CHUNK] + shift)
         if last[t]:
             _copy(c.log_start, width, prior)
         else:

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -143,7 +143,10 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         kernel, noise = self.kernel, self.noise_variance
         names = getattr(self, "feature_names_in_", None)
         start = Start(rows, variance, self.fit_intercept, None if names is None else list(names))
-        resolved, slots = (RBF() if kernel is None else kernel)._resolve(start)
+        kernel = RBF() if kernel is None else kernel
+        resolved, slots = kernel._resolve(start)
+        # A column's tails may be wild values or the only signal, so restarts scan both ways.
+        trimmed = kernel._resolve(replace(start, trimmed=True))[1] if self.optimize else slots
         if noise is None and rows.noise.any() and (self.fixed_noise or not self.optimize):
             noise = 0.0  # a guess that is never revised has no place beside known noise
         # Without an intercept, the targets' size says nothing about their noise.
@@ -157,7 +160,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
             fixed=self.fixed_noise,
             role="noise",
         )
-        return Space(resolved, [*slots, noise_slot])
+        return Space(resolved, [*slots, noise_slot], [*trimmed, noise_slot])
 
     def fit(
         self,

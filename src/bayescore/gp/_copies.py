@@ -26,8 +26,8 @@ def _mixed(keys: NDArray[np.uint64], column: Vector) -> NDArray[np.uint64]:
 def without_copies(rows: Rows) -> Rows:
     """Each distinct row counted at most once, or ``rows`` itself if its copies do no harm.
 
-    They do none if they are few, or if most repeated inputs have differing targets too, as in a
-    frequency table of rounded readings.
+    They do none if they are few, or if repeated inputs have differing targets too, which shows
+    them to be real repeats: most of them, or a few where the targets are counts or rounded.
     """
     inputs = np.zeros(len(rows), np.uint64)
     for column in rows.X.T:
@@ -38,7 +38,9 @@ def without_copies(rows: Rows) -> Rows:
         return rows
     _, site, n_targets = np.unique(inputs[first], return_inverse=True, return_counts=True)
     repeated = np.bincount(site, counts) > 1
-    if np.mean(n_targets[repeated] > 1) > 0.5:
+    differing = np.mean(n_targets[repeated] > 1)
+    discrete = len(np.unique(rows.y)) < len(counts) / 2
+    if differing > (0.02 if discrete else 0.5):
         return rows
     order = np.argsort(first)
     return replace(rows[first[order]], weight=np.minimum(counts[order], 1.0))

@@ -24,16 +24,19 @@ _SCANNED_NOISES = (1.0, 0.03)
 class Space:
     """Maps the logarithms of the free hyperparameters to a kernel and a noise variance."""
 
-    def __init__(self, kernel: Kernel, slots: list[Slot]) -> None:
-        def joined(field: str) -> Vector:
-            return np.concatenate([getattr(slot, field) for slot in slots])
+    def __init__(self, kernel: Kernel, slots: list[Slot], trimmed: list[Slot]) -> None:
+        def joined(field: str, source: list[Slot] = slots) -> Vector:
+            return np.concatenate([getattr(slot, field) for slot in source])
 
         self._kernel, self._values = kernel, joined("value")
         self.limits = np.stack([joined("low"), joined("high")])
         self.free = self.limits[0] < self.limits[1]
+        self.limits[0, self.free] = np.minimum(self.limits[0], joined("low", trimmed))[self.free]
         self._unit = joined("unit")[self.free]
         self.start = np.log(self._values[self.free]) / self._unit
-        self.typical = np.log(joined("typical")[self.free]) / self._unit
+        self.typicals = [
+            np.log(joined("typical", source)[self.free]) / self._unit for source in (slots, trimmed)
+        ]
         self.box = np.log(np.clip(self.limits[:, self.free], 1e-300, 1e300)) / self._unit
         roles = np.concatenate([[slot.role] * len(slot.value) for slot in slots])
         self.roles = roles[self.free]
@@ -100,11 +103,12 @@ class Search:
         grid = np.unique(
             [
                 np.clip(
-                    space.typical
+                    typical
                     + np.log(length) * (space.roles == "length")
                     + np.log(noise) * (space.roles == "noise"),
                     *space.box,
                 )
+                for typical in space.typicals
                 for length in _SCANNED_LENGTHS
                 for noise in _SCANNED_NOISES
             ],

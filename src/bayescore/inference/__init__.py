@@ -1,23 +1,5 @@
-"""Inference that knows no particular model. See docs/markov-chains.md."""
+"""Inference that knows no particular model."""
 
-from bayescore.inference._chain import (
-    BestPath,
-    Filtered,
-    Smoothed,
-    chain_log_likelihood,
-    forward_backward,
-    forward_filter,
-    sample_paths,
-    viterbi,
-)
+from bayescore.inference import chain
 
-__all__ = [
-    "BestPath",
-    "Filtered",
-    "Smoothed",
-    "chain_log_likelihood",
-    "forward_backward",
-    "forward_filter",
-    "sample_paths",
-    "viterbi",
-]
+__all__ = ["chain"]

@@ -22,6 +22,13 @@ class ImpossibleSequenceError(ValueError):
     """No path of states can produce the data."""
 
 
+def exact_sum(terms: list[float]) -> float:
+    try:
+        return math.fsum(terms)
+    except OverflowError:
+        return sum(terms)
+
+
 def sequence_ends(lengths: ArrayLike | None, n_rows: int) -> Indices:
     """Where each sequence stops, from their lengths. None is one sequence."""
     array = np.asarray([n_rows] if lengths is None else lengths)
@@ -106,4 +113,4 @@ class Run:
 
     @property
     def log_probability(self) -> float:
-        return math.fsum(self._shares)
+        return exact_sum(self._shares)

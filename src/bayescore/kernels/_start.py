@@ -22,6 +22,7 @@ class Start:
     centred: bool  # whether the model has an intercept
     names: list[str] | None  # of the columns
     stretch: float = 1.0  # of length scales
+    trimmed: bool = False  # whether length scales ignore each column's tails
 
     def with_variance(self, variance: float) -> Self:
         return replace(self, variance=variance)
@@ -39,8 +40,10 @@ class Start:
             ]
         )
 
-    def usual_spreads(self, columns: Indices) -> Vector:
-        """Spreads that a few wild values do not inflate: at most the central 90% range."""
+    def lengths(self, columns: Indices) -> Vector:
+        """Each column's spread; if ``trimmed``, at most its central 90% range."""
+        if not self.trimmed:
+            return self.spreads(columns)
         some = self.rows[:: len(self.rows) // 4096 + 1]
         low, high = np.quantile(
             some.X[:, columns], [0.05, 0.95], axis=0, weights=some.weight, method="inverted_cdf"

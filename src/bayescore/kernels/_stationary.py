@@ -53,7 +53,7 @@ class _Stationary(SingleKernel):
         return _NONE
 
     def _spreads(self, start: Start, columns: Indices) -> Vector:
-        return start.usual_spreads(columns)
+        return start.lengths(columns)
 
     def _typical(self, start: Start, columns: Indices) -> dict[str, Vector]:
         # These lengths put two typical rows at r² = 2, however many columns there are.

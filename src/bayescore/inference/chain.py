@@ -1,4 +1,7 @@
-"""Inference in a hidden Markov chain, from start, transitions and log likelihoods alone."""
+"""Inference in a hidden Markov chain, from start, transitions and log likelihoods alone.
+
+See docs/markov-chains.md.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,8 +15,26 @@ from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, as_distributions, as_floats, as_generator, check_count
 from bayescore._core.workers import add_each, workers
-from bayescore._native import chain
-from bayescore.inference._sequences import ImpossibleSequenceError, Run, groups, sequence_ends
+from bayescore._native import chain as native
+from bayescore.inference._sequences import (
+    ImpossibleSequenceError,
+    Run,
+    exact_sum,
+    groups,
+    sequence_ends,
+)
+
+__all__ = [
+    "BestPath",
+    "Filtered",
+    "ImpossibleSequenceError",
+    "Smoothed",
+    "forward_backward",
+    "forward_filter",
+    "log_likelihood",
+    "sample_paths",
+    "viterbi",
+]
 
 
 @dataclass(frozen=True)
@@ -52,12 +73,12 @@ class _Job:
         self,
         startprob: ArrayLike,
         transmat: ArrayLike,
-        log_likelihoods: ArrayLike,
+        log_emissions: ArrayLike,
         lengths: ArrayLike | None,
     ) -> None:
         start = as_distributions("startprob", startprob, 1)
         matrix = as_distributions("transmat", transmat, 2)
-        self._table = as_floats("log_likelihoods", log_likelihoods, 2)
+        self._table = as_floats("log_emissions", log_emissions, 2)
         self.shape = self.n_rows, self.n_states = len(self._table), len(start)
         if (
             matrix.shape != (self.n_states,) * 2
@@ -66,19 +87,19 @@ class _Job:
         ):
             raise ValueError(
                 f"startprob has {self.n_states} states, so transmat needs that many rows and "
-                f"columns, and log_likelihoods that many columns and at least one row; got shapes "
+                f"columns, and log_emissions that many columns and at least one row; got shapes "
                 f"{matrix.shape} and {self._table.shape}."
             )
         self.ends = sequence_ends(lengths, self.n_rows)
         self.groups = groups(self.ends, self.n_states)
-        self._tables = chain.Chain(start, matrix)
+        self._tables = native.Chain(start, matrix)
 
-    def _emissions(self, rows: slice) -> Matrix:
+    def emissions(self, rows: slice) -> Matrix:
         block = self._table[rows]
         if not block.max() < np.inf:
             row, state = np.argwhere(~(block < np.inf))[0]
             raise ValueError(
-                f"log_likelihoods has {block[row, state]} at row {rows.start + row}, column "
+                f"log_emissions has {block[row, state]} at row {rows.start + row}, column "
                 f"{state}. Use -inf for an impossible state, and a row of 0 for a missing step."
             )
         return block
@@ -86,22 +107,22 @@ class _Job:
     def total(
         self, function: Callable[[Run, int], tuple], n_jobs: int | None, *, best: bool = False
     ) -> tuple:
-        """Give ``function`` each group's run and number. Sum its results and the log probability."""
+        """Sum the log probability, and what ``function`` makes of each group's run and number."""
 
         def statistics(number: int) -> tuple:
             rows = self.groups[number]
-            run = Run(self._tables, self.n_states, self._emissions, self.ends, rows, best=best)
+            run = Run(self._tables, self.n_states, self.emissions, self.ends, rows, best=best)
             return *function(run, number), [run.log_probability]
 
         with workers(n_jobs) as pool:
             *sums, shares = pool.total(statistics, add_each, range(len(self.groups)))
-        return math.fsum(shares), *sums
+        return exact_sum(shares), *sums
 
 
-def chain_log_likelihood(
+def log_likelihood(
     startprob: ArrayLike,
     transmat: ArrayLike,
-    log_likelihoods: ArrayLike,
+    log_emissions: ArrayLike,
     *,
     lengths: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -116,16 +137,19 @@ def chain_log_likelihood(
             pass
         return ()
 
+    job = _Job(startprob, transmat, log_emissions, lengths)
     try:
-        return float(_Job(startprob, transmat, log_likelihoods, lengths).total(advance, n_jobs)[0])
+        return float(job.total(advance, n_jobs)[0])
     except ImpossibleSequenceError:
+        for rows in job.groups:
+            job.emissions(rows)  # a NaN further on is still an error
         return -np.inf
 
 
 def forward_filter(
     startprob: ArrayLike,
     transmat: ArrayLike,
-    log_likelihoods: ArrayLike,
+    log_emissions: ArrayLike,
     *,
     lengths: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -134,7 +158,7 @@ def forward_filter(
 
     The parameters are those of :func:`forward_backward`.
     """
-    job = _Job(startprob, transmat, log_likelihoods, lengths)
+    job = _Job(startprob, transmat, log_emissions, lengths)
     probabilities = np.empty(job.shape)
 
     def write(run: Run, number: int) -> tuple:
@@ -148,7 +172,7 @@ def forward_filter(
 def forward_backward(
     startprob: ArrayLike,
     transmat: ArrayLike,
-    log_likelihoods: ArrayLike,
+    log_emissions: ArrayLike,
     *,
     lengths: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -161,7 +185,7 @@ def forward_backward(
         The probability of each state at the first row of a sequence.
     transmat : array of shape (n_states, n_states)
         Row i holds the probabilities of the state that follows i.
-    log_likelihoods : array of shape (n_rows, n_states)
+    log_emissions : array of shape (n_rows, n_states)
         log p(row t | state). -inf rules a state out, and a row of zeros is a missing step.
     lengths : array of int, optional
         The lengths of the sequences that are stacked in the rows. The default is one sequence.
@@ -170,10 +194,10 @@ def forward_backward(
 
     Raises
     ------
-    ValueError
-        If the data are impossible; the message names the first such row.
+    ImpossibleSequenceError
+        A ValueError, for data that no path can produce. It names the first such row.
     """
-    job = _Job(startprob, transmat, log_likelihoods, lengths)
+    job = _Job(startprob, transmat, log_emissions, lengths)
     probabilities = np.empty(job.shape)
 
     def smooth(run: Run, number: int) -> tuple:
@@ -183,15 +207,15 @@ def forward_backward(
             later = probabilities[segment.start]
         return (counts,)
 
-    log_likelihood, counts = job.total(smooth, n_jobs)
+    total, counts = job.total(smooth, n_jobs)
     starts = probabilities[np.append(0, job.ends[:-1])].sum(axis=0)
-    return Smoothed(log_likelihood, probabilities, starts, counts)
+    return Smoothed(total, probabilities, starts, counts)
 
 
 def viterbi(
     startprob: ArrayLike,
     transmat: ArrayLike,
-    log_likelihoods: ArrayLike,
+    log_emissions: ArrayLike,
     *,
     lengths: ArrayLike | None = None,
     n_jobs: int | None = None,
@@ -200,7 +224,7 @@ def viterbi(
 
     The parameters are those of :func:`forward_backward`.
     """
-    job = _Job(startprob, transmat, log_likelihoods, lengths)
+    job = _Job(startprob, transmat, log_emissions, lengths)
     states = np.empty(job.n_rows, np.intp)
 
     def trace(run: Run, number: int) -> tuple:
@@ -216,7 +240,7 @@ def viterbi(
 def sample_paths(
     startprob: ArrayLike,
     transmat: ArrayLike,
-    log_likelihoods: ArrayLike,
+    log_emissions: ArrayLike,
     *,
     n_draws: int = 1,
     lengths: ArrayLike | None = None,
@@ -227,7 +251,7 @@ def sample_paths(
 
     The other parameters are those of :func:`forward_backward`.
     """
-    job = _Job(startprob, transmat, log_likelihoods, lengths)
+    job = _Job(startprob, transmat, log_emissions, lengths)
     shape = check_count("n_draws", n_draws), job.n_rows
     require_memory(math.prod(shape), f"{n_draws:,} paths", "Draw fewer at a time.")
     paths = np.empty(shape, np.intp)
@@ -237,7 +261,7 @@ def sample_paths(
         generator, later = np.random.default_rng([*entropy, number]), np.zeros(n_draws, np.intp)
         for segment in run.backward():
             for path, state in zip(paths[:, segment], later, strict=True):
-                run.sweep.sample(generator.random(len(path)), state, path)
+                run.sweep.sample(generator.random(len(path)), int(state), path)
             later = paths[:, segment.start]
         return ()
 
