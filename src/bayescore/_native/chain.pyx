@@ -30,7 +30,18 @@ cdef extern from *:
     """
     const double SUNK, LEAST_LOG_LIKELIHOOD, LEAST_TRANSITION, LEAST_POSTERIOR
 
+cdef extern from *:
+    # Each pass is compiled once more for NARROW rows, whose loops cost more than their work.
+    # The constant reaches those loops only if everything on the way is inlined.
+    """
+    #ifdef __GNUC__
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #endif
+    """
+
 cdef enum:
+    NARROW = 4
     CHUNK = 32  # rows prepared at a time, so that the steps wait on nothing but each other
 
 ctypedef unsigned char flag
@@ -151,7 +162,7 @@ cdef inline void _prepare(
             vstore(row + q * LANES, vload(row + q * LANES) - shifts[t])
 
 
-cdef double _inflow(
+cdef inline double _inflow(
     const Tables* c, const double* log_filtered, Py_ssize_t j, double* log_scale,  # out
 ) noexcept nogil:
     """State j's predicted probability, however small, is the result times exp(log_scale)."""
@@ -178,7 +189,7 @@ cdef inline bint _has_sunk(const double* predicted, Py_ssize_t width) noexcept n
     return vlargest(-least) > -SUNK
 
 
-cdef Py_ssize_t _filter(
+cdef inline Py_ssize_t _filter(
     const Tables* c, const double* log_likelihoods, const flag* last, Py_ssize_t count,
     double* carry,  # in and out: the prediction, then its logs, which count only if it has sunk
     double* filtered, double* predicted, flag* logged, Total* total,  # out
@@ -256,7 +267,7 @@ cdef Py_ssize_t _filter(
     return -1
 
 
-cdef void _smooth_sunk(
+cdef inline void _smooth_sunk(
     const Tables* c, const double* log_filtered, const double* predicted,
     double* later,  # in and out: the sunk states' share is taken out of it
     double* share, double* counts,  # out, and added to
@@ -275,7 +286,7 @@ cdef void _smooth_sunk(
             later[j] = 0.0
 
 
-cdef void _smooth(
+cdef inline void _smooth(
     const Tables* c, const flag* last, Py_ssize_t count, const flag* logged,
     double* filtered, double* predicted,  # become plain probabilities, and smoothed / predicted
     double* later,  # in and out: the smoothed probabilities of the row after
@@ -349,7 +360,7 @@ cdef void _sample(
         out[t] = later
 
 
-cdef Py_ssize_t _maximize(
+cdef inline Py_ssize_t _maximize(
     const Tables* c, const double* log_likelihoods, const flag* last, Py_ssize_t count,
     double* prior,  # in and out: each state's best log probability before the row's evidence
     double* scores, Total* total,  # out
@@ -379,22 +390,33 @@ cdef Py_ssize_t _maximize(
     return -1
 
 
-cdef void _trace_back(
+cdef inline void _trace_back(
     const Tables* c, const flag* last, Py_ssize_t count, const double* scores, Py_ssize_t later,
     Py_ssize_t* out,
 ) noexcept nogil:
     # Finding the one pointer that is needed here is cheaper than keeping them all on the way.
     cdef const double* into
-    cdef double top, score
-    cdef Py_ssize_t t, i
+    cdef const double* row
+    cdef double top
+    cdef vec best
+    cdef Py_ssize_t t, q
     for t in range(count - 1, -1, -1):
         into = c.padding if last[t] else c.log_backward + later * c.width
-        top, later = -INFINITY, 0
-        for i in range(c.states):
-            score = scores[t * c.width + i] + into[i]
-            later = i if score > top else later
-            top = max(top, score)
+        row = scores + t * c.width
+        best = vload(row) + vload(into)
+        for q in range(1, c.width // LANES):
+            best = vmax(vload(row + q * LANES) + vload(into + q * LANES), best)
+        # Paths mostly stay where they are, so this search is one that the processor predicts.
+        top, later = vlargest(best), 0
+        while later < c.states - 1 and row[later] + into[later] < top:
+            later += 1
         out[t] = later
+
+
+cdef inline Tables _narrow(const Tables* c) noexcept nogil:
+    cdef Tables narrow = c[0]
+    narrow.width = NARROW
+    return narrow
 
 
 def _aligned(rows, width):
@@ -468,6 +490,7 @@ cdef class Sweep:
         cdef const Tables* c = &self.chain.tables
         cdef Py_ssize_t count = log_likelihoods.shape[0], failed
         cdef Total total = Total(0.0, 0.0)
+        cdef Tables narrow = _narrow(c)
         require(
             log_likelihoods.shape[1] == c.states and last.shape[0] == count <= self.rows.shape[0]
             and carry.shape[0] == 2 and carry.shape[1] == c.width,
@@ -475,13 +498,12 @@ cdef class Sweep:
         )
         with nogil:
             memcpy(&self.last[0], &last[0], count)
-            if best:
-                failed = _maximize(c, &log_likelihoods[0, 0], &last[0], count, &carry[1, 0],
-                                   &self.rows[0, 0], &total)
+            if c.width == NARROW:
+                failed = _forward(self, &narrow, &log_likelihoods[0, 0], count, &carry[0, 0],
+                                  best, &total)
             else:
-                failed = _filter(c, &log_likelihoods[0, 0], &last[0], count, &carry[0, 0],
-                                 &self.rows[0, 0], &self.predicted[0, 0], &self.logged[0],
-                                 &total, &self.scratch[0, 0])
+                failed = _forward(self, c, &log_likelihoods[0, 0], count, &carry[0, 0], best,
+                                  &total)
         self.count = count if failed < 0 else 0
         return total.value, failed
 
@@ -521,13 +543,15 @@ cdef class Sweep:
         require(later.shape[0] == c.states, "later must have one probability a state")
         counts = np.zeros((c.states, c.states))
         cdef double[:, ::1] sunk_counts = counts
+        cdef Tables narrow = _narrow(c)
         cdef double* carried = &self.scratch[2, 0]
         with nogil:
             memset(carried, 0, c.width * sizeof(double))
             _copy(&later[0], c.states, carried)
-            _smooth(c, &self.last[0], self.count, &self.logged[0], &self.rows[0, 0],
-                    &self.predicted[0, 0], carried, &out[0, 0], &sunk_counts[0, 0],
-                    &self.scratch[0, 0])
+            if c.width == NARROW:
+                _backward(self, &narrow, carried, &out[0, 0], &sunk_counts[0, 0])
+            else:
+                _backward(self, c, carried, &out[0, 0], &sunk_counts[0, 0])
         used, self.count = np.s_[:self.count, :c.states], 0
         pairs = np.asarray(self.rows)[used].T @ np.asarray(self.predicted)[used]
         return counts + self.chain.transitions * pairs
@@ -546,3 +570,21 @@ cdef class Sweep:
         with nogil:
             _trace_back(&self.chain.tables, &self.last[0], self.count, &self.rows[0, 0], later,
                         &out[0])
+
+
+cdef inline Py_ssize_t _forward(
+    Sweep sweep, const Tables* c, const double* log_likelihoods, Py_ssize_t count, double* carry,
+    bint best, Total* total,
+) noexcept nogil:
+    if best:
+        return _maximize(c, log_likelihoods, &sweep.last[0], count, carry + c.width,
+                         &sweep.rows[0, 0], total)
+    return _filter(c, log_likelihoods, &sweep.last[0], count, carry, &sweep.rows[0, 0],
+                   &sweep.predicted[0, 0], &sweep.logged[0], total, &sweep.scratch[0, 0])
+
+
+cdef inline void _backward(
+    Sweep sweep, const Tables* c, double* later, double* out, double* counts,
+) noexcept nogil:
+    _smooth(c, &sweep.last[0], sweep.count, &sweep.logged[0], &sweep.rows[0, 0],
+            &sweep.predicted[0, 0], later, out, counts, &sweep.scratch[0, 0])

@@ -66,10 +66,14 @@ PRIMITIVE double vsum(vec a) {
 }
 
 PRIMITIVE double vlargest(vec a) {
+#if LANES == 4
+    __m128d half = _mm_max_pd(_mm256_castpd256_pd128(a), _mm256_extractf128_pd(a, 1));
+    return _mm_cvtsd_f64(_mm_max_sd(half, _mm_unpackhi_pd(half, half)));
+#else
     double lane[LANES];
     vstore(lane, a);
-    for (int i = 1; i < LANES; i++) lane[0] = lane[i] > lane[0] ? lane[i] : lane[0];
-    return lane[0];
+    return lane[LANES - 1] > lane[0] ? lane[LANES - 1] : lane[0];
+#endif
 }
 
 /* Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits. */
