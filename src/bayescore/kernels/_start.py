@@ -1,6 +1,6 @@
 """Starting values for hyperparameters, taken from the data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -23,6 +23,8 @@ class Start:
     names: list[str] | None  # of the columns
     stretch: float = 1.0  # of length scales
     trimmed: bool = False  # whether length scales ignore each column's tails
+    # Copies share this, since a kernel is resolved several times and a periodogram is slow.
+    _periods: dict[int, float] = field(default_factory=dict)
 
     def with_variance(self, variance: float) -> Self:
         return replace(self, variance=variance)
@@ -55,6 +57,11 @@ class Start:
         return np.ascontiguousarray(self.rows.X[:: len(self.rows) // 4096 + 1])
 
     def period(self, column: int) -> float:
+        if column not in self._periods:
+            self._periods[column] = self._strongest_period(column)
+        return self._periods[column]
+
+    def _strongest_period(self, column: int) -> float:
         """The highest peak of the periodogram of the targets, less a cubic trend."""
         # Irregular picks keep evenly spaced rows from aliasing a short period to a long one.
         rows = self.rows.sample(_PERIODOGRAM_ROWS, np.random.default_rng(0))
