@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bayescore._native import chain, cholesky, dense, greedy, inducing, stationary
+from bayescore._native import chain, cholesky, dense, families, greedy, inducing, stationary
 
 
 def ones(*shape):
@@ -14,10 +14,11 @@ def native_rbf():
     return stationary.Stationary("rbf", 1.0, ones(2), ones(0), ones(0))
 
 
-def swept(n_rows=3):
+def swept(n_rows=3, index=None):
     tables = chain.Chain(ones(2), ones(2, 2))
-    sweep = chain.Sweep(tables, 3)
-    sweep.forward(ones(n_rows, 2), np.ones(n_rows, np.uint8), tables.first_carry(), False)
+    sweep = chain.Sweep(2, 3)
+    last = np.ones(n_rows, np.uint8)
+    sweep.forward(tables, ones(n_rows, 2), index, last, tables.first_carry(), False)
     return sweep
 
 
@@ -30,6 +31,15 @@ def swept(n_rows=3):
         lambda: dense.multiply(None, ones(3, 2), ones(2, 2)),
         lambda: chain.Chain(ones(2), ones(3, 3)),
         lambda: swept(4),
+        lambda: swept(index=np.array([0, 3, 1])),
+        lambda: swept(index=np.array([0, -1, 1])),
+        lambda: swept(index=np.array([0, 1])),
+        lambda: chain.Sweep(2, 3).filtered(ones(0, 2)),
+        lambda: chain.walk(ones(2, 2), ones(3), np.ones(3, np.uint8), np.empty(3, np.intp)),
+        lambda: families.Quadratic(ones(2, 6), 2, False),
+        lambda: families.Quadratic(ones(2, 6), 2, True).fill(ones(3, 2), ones(3, 3)),
+        lambda: families.moments(ones(3, 2), ones(4, 2), ones(2, 2), True),
+        lambda: families.tally(np.array([0, 2]), ones(2, 2), 2),
         lambda: swept().smooth(ones(2), ones(2, 2)),
         lambda: swept().trace_back(2, np.empty(3, np.intp)),
         lambda: swept().sample(ones(2), 0, np.empty(3, np.intp)),

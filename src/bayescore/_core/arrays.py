@@ -1,8 +1,17 @@
 """Names for the array types that signatures use."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
 Matrix = NDArray[np.float64]
 Indices = NDArray[np.intp]
+
+
+class Lookup(NamedTuple):
+    """The matrix ``table[index]``, for rows that are of only a few kinds."""
+
+    table: Matrix
+    index: Indices

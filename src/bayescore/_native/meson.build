@@ -1,6 +1,6 @@
 # Each .pyx is translated once, and its C is compiled once for each processor build.
-modules = ['chain', 'cholesky', 'dense', 'greedy', 'inducing', 'stationary']
-headers = files('layout.pxd', 'simd.pxd')
+modules = ['chain', 'cholesky', 'dense', 'families', 'greedy', 'inducing', 'stationary']
+headers = files('chain_max.pxd', 'chain_rows.pxd', 'chain_sum.pxd', 'layout.pxd', 'simd.pxd')
 
 cc = meson.get_compiler('c')
 libm = cc.find_library('m', required: false)

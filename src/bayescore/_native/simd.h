@@ -76,6 +76,27 @@ PRIMITIVE double vlargest(vec a) {
 #endif
 }
 
+/* Lane i in every lane. */
+PRIMITIVE vec vlane(vec a, int i) {
+#if LANES == 1
+    return a;
+#else
+    return vsplat(a[i]);
+#endif
+}
+
+/* Bit i says whether a < b in lane i. */
+#define ALL_LANES ((1 << LANES) - 1)
+PRIMITIVE int vless(vec a, vec b) {
+#if LANES == 4
+    return _mm256_movemask_pd((vec)MASK(a < b));
+#elif LANES == 2
+    return (a[0] < b[0]) | (a[1] < b[1]) << 1;
+#else
+    return a < b;
+#endif
+}
+
 /* Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits. */
 #define ROUNDER 6755399441055744.0
 #define LN2_HIGH 6.93147180369123816490e-01

@@ -2,7 +2,7 @@
 # assign scalars to it through vsplat, and return it only from these primitives.
 
 cdef extern from "simd.h" nogil:
-    enum: LANES
+    enum: LANES, ALL_LANES
     ctypedef double vec
 
     vec vload(const double* p)
@@ -15,6 +15,8 @@ cdef extern from "simd.h" nogil:
     vec vabs(vec a)
     double vsum(vec a)
     double vlargest(vec a)
+    vec vlane(vec a, int i)
+    int vless(vec a, vec b)
     vec vexp(vec x, double floor)
     vec vlog(vec x)
     vec vlog1p(vec x)

@@ -1,19 +1,21 @@
 """Sequences as work for the block driver: short ones in groups, and long ones in segments."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Lookup, Matrix
 from bayescore._core.workers import blocks
 from bayescore._native import chain
 
-#: Gives the log likelihood of each state for a slice of rows. It may be asked twice for one.
-Emissions = Callable[[slice], Matrix]
+#: Gives the log likelihood of each state for a slice of rows, and may write them in the room
+#: that it is lent. It may be asked twice for one slice.
+Emissions = Callable[[slice, Matrix], Matrix | Lookup]
 
-# In rows × states. A group's arrays stay in cache; a segment's take at most 32 MB.
+# In rows × states. A group's arrays stay in cache; a segment's take at most 16 MB each.
 _GROUP_CELLS = 2**16
 _SEGMENT_CELLS = 2**21
 
@@ -45,14 +47,55 @@ def sequence_ends(lengths: ArrayLike | None, n_rows: int) -> Indices:
     return ends
 
 
-def groups(ends: Indices, n_states: int) -> list[slice]:
-    """Cut the rows between sequences. A long sequence is a group of its own."""
-    size = max(_GROUP_CELLS // n_states, 1)
-    lengths = np.diff(ends, prepend=0)
-    long = lengths >= size
-    closes = long | np.append(long[1:] | (np.diff(ends // size) > 0), True)
-    stops = ends[closes].tolist()
-    return list(map(slice, [0, *stops[:-1]], stops))
+class Sequences:
+    """Rows cut between sequences into groups, and each thread's room to work on them."""
+
+    def __init__(self, ends: Indices, n_states: int) -> None:
+        self.ends, self.n_states = ends, n_states
+        self.starts = np.concatenate([[0], ends[:-1]])
+        self.n_rows = int(ends[-1])
+        size = max(_GROUP_CELLS // n_states, 1)
+        long = ends - self.starts >= size
+        closes = long | np.concatenate([long[1:] | (ends[1:] // size > ends[:-1] // size), [True]])
+        stops = ends[closes].tolist()
+        self.groups = list(map(slice, [0, *stops[:-1]], stops))
+        # The second limit returns to Python, and so to Ctrl-C, several times a second.
+        self._whole = max(min(_SEGMENT_CELLS // n_states, 2**28 // n_states**2), 1)
+        self._piece = min(size, self._whole)
+        self._rooms = threading.local()
+
+    def segments(self, rows: slice) -> list[slice]:
+        """A group too long to hold is run twice anyway, so its pieces may as well fit in cache."""
+        whole = rows.stop - rows.start <= self._whole
+        return [rows] if whole else blocks(rows.stop, self._piece, rows.start)
+
+    def room(self, n_rows: int) -> tuple[chain.Sweep, Matrix]:
+        """Kept from group to group, as fresh pages would cost as much as the passes."""
+        room = self._rooms
+        if len(getattr(room, "table", ())) < n_rows:
+            capacity = min(max(n_rows + n_rows // 4, 2 * self._piece), self._whole, self.n_rows)
+            room.sweep = chain.Sweep(self.n_states, capacity)
+            room.table = np.empty((capacity, self.n_states))
+        return room.sweep, room.table
+
+    def within(self, marks: Indices, rows: slice, offset: int = 0) -> Indices:
+        """The sorted ``marks``, less ``offset``, that lie in ``rows``, counted from its start."""
+        first = rows.start + offset
+        return marks[marks.searchsorted(first) : marks.searchsorted(rows.stop + offset)] - first
+
+    def last_rows(self, rows: slice) -> NDArray[np.uint8]:
+        flags = np.zeros(rows.stop - rows.start, np.uint8)
+        flags[self.within(self.ends, rows, 1)] = 1
+        return flags
+
+    def impossible(self, row: int) -> ImpossibleSequenceError:
+        sequence = int(self.ends.searchsorted(row, side="right"))
+        step = row - self.starts[sequence]
+        where = f" (index {step} of sequence {sequence})" if len(self.ends) > 1 else ""
+        return ImpossibleSequenceError(
+            f"The data have probability zero at index {row}{where}: no state that can be "
+            "reached there can produce it. Check the zeros among the probabilities."
+        )
 
 
 class Run:
@@ -65,49 +108,45 @@ class Run:
     def __init__(
         self,
         tables: chain.Chain,
-        n_states: int,
         emissions: Emissions,
-        ends: Indices,
+        sequences: Sequences,
         rows: slice,
         *,
         best: bool = False,
+        carry: Matrix | None = None,
     ) -> None:
-        self._emissions, self._ends, self._best = emissions, ends, best
-        # The second limit returns to Python, and so to Ctrl-C, several times a second.
-        size = max(min(_SEGMENT_CELLS // n_states, 2**28 // n_states**2), 1)
-        self._segments = blocks(rows.stop, size, rows.start)
-        self._carries = [tables.first_carry()]
+        self._tables, self._emissions, self._sequences = tables, emissions, sequences
+        self._best = best
+        self._segments = sequences.segments(rows)
         self._shares: list[float] = []
-        self.sweep = chain.Sweep(tables, min(size, rows.stop - rows.start))
+        self.carries = [tables.first_carry() if carry is None else carry]
+        self.sweep, self._table = sequences.room(self._segments[0].stop - rows.start)
+
+    def room(self, segment: slice) -> Matrix:
+        """A matrix of rows × states, which is free while the segment is yielded."""
+        return self._table[: segment.stop - segment.start]
 
     def _advance(self, segment: slice, carry: Matrix) -> float:
-        first, stop = np.searchsorted(self._ends, [segment.start, segment.stop], side="right")
-        last = np.zeros(segment.stop - segment.start, np.uint8)
-        last[self._ends[first:stop] - 1 - segment.start] = 1
-        share, failed = self.sweep.forward(self._emissions(segment), last, carry, self._best)
+        evidence = self._emissions(segment, self.room(segment))
+        table, index = evidence if isinstance(evidence, Lookup) else (evidence, None)
+        last = self._sequences.last_rows(segment)
+        share, failed = self.sweep.forward(self._tables, table, index, last, carry, self._best)
         if failed >= 0:
-            row = segment.start + failed
-            sequence = int(np.searchsorted(self._ends, row, side="right"))
-            step = row - (self._ends[sequence - 1] if sequence else 0)
-            where = f" (index {step} of sequence {sequence})" if len(self._ends) > 1 else ""
-            raise ImpossibleSequenceError(
-                f"The data have probability zero at index {row}{where}: no state that can be "
-                "reached there can produce it. Check the zeros among the probabilities."
-            )
+            raise self._sequences.impossible(segment.start + failed)
         return share
 
     def forward(self) -> Iterator[slice]:
         """Yield each segment while the sweep holds its results."""
         for segment in self._segments:
-            self._carries.append(self._carries[-1].copy())
-            self._shares.append(self._advance(segment, self._carries[-1]))
+            self.carries.append(self.carries[-1].copy())
+            self._shares.append(self._advance(segment, self.carries[-1]))
             yield segment
 
     def backward(self) -> Iterator[slice]:
         """Run forward, and then yield the segments in that way from last to first."""
         *earlier, final = self.forward()
         yield final
-        for segment, carry in zip(earlier[::-1], self._carries[-3::-1], strict=True):
+        for segment, carry in zip(earlier[::-1], self.carries[-3::-1], strict=True):
             self._advance(segment, carry)
             yield segment
 

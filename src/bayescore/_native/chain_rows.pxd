@@ -1,0 +1,181 @@
+# What the passes over a chain share: its tables, the evidence, and arithmetic on rows of states.
+
+from libc.math cimport INFINITY, fabs
+
+from bayescore._native.simd cimport (
+    LANES, vec, vexp, vlane, vlargest, vload, vmax, vsplat, vstore,
+)
+
+cdef extern from *:
+    # Smaller factors than these are dropped, so that no product is a slow subnormal number.
+    """
+    #define SUNK 1e-60
+    #define LEAST_LOG_LIKELIHOOD (-330.0)
+    #define LEAST_TRANSITION 1e-100
+    #define LEAST_POSTERIOR 1e-150
+    """
+    const double SUNK, LEAST_LOG_LIKELIHOOD, LEAST_TRANSITION, LEAST_POSTERIOR
+
+cdef extern from *:
+    # Each pass is compiled once more for NARROW rows, whose loops cost more than their work.
+    # The constant reaches those loops only if everything on the way is inlined.
+    """
+    #ifdef __GNUC__
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #endif
+    """
+
+cdef enum:
+    NARROW = 4
+    CHUNK = 64  # rows prepared at a time, so that the steps wait on nothing but each other
+
+ctypedef unsigned char flag
+
+# Rows are `width` long: whole vectors, padded with states that are impossible.
+cdef struct Tables:
+    Py_ssize_t states
+    Py_ssize_t width
+    const double* start
+    const double* log_start
+    const double* padding  # 1 for a padded state, whose prediction must not look sunk
+    const double* forward  # [from, to]
+    const double* backward  # [to, from]
+    const double* log_forward
+    const double* log_backward
+    const Py_ssize_t* first_source  # the states that can reach j are
+    const Py_ssize_t* sources  # sources[first_source[j]:first_source[j + 1]]
+
+# Row t's log likelihoods are shifts[index[t]] + logs[index[t]], and the largest of those logs is 0.
+cdef struct Evidence:
+    double* logs
+    double* plain  # exp(logs), which Viterbi does without
+    double* shifts
+    const Py_ssize_t* index
+
+cdef struct Total:
+    double value
+    double lost
+
+
+cdef inline void _add(Total* total, double term) noexcept nogil:
+    # Kahan's sum: a sequence may have 1e8 terms.
+    cdef double corrected = term - total.lost
+    cdef double value = total.value + corrected
+    total.lost = (value - total.value) - corrected if fabs(value) < INFINITY else 0.0
+    total.value = value
+
+
+cdef inline void _band(
+    const double* x, const double* matrix, Py_ssize_t width, Py_ssize_t vectors, bint best,
+    double* out,
+) noexcept nogil:
+    # Even and odd rows have their own totals, which halves the chain of dependent operations.
+    cdef vec even[4]
+    cdef vec odd[4]
+    cdef vec a, b
+    cdef Py_ssize_t _, q
+    for q in range(vectors):
+        a, b = vload(matrix + q * LANES), vload(matrix + width + q * LANES)
+        even[q] = a + x[0] if best else a * x[0]
+        odd[q] = b + x[1] if best else b * x[1]
+    for _ in range(1, width // 2):
+        x += 2
+        matrix += 2 * width
+        for q in range(vectors):
+            a, b = vload(matrix + q * LANES), vload(matrix + width + q * LANES)
+            even[q] = vmax(a + x[0], even[q]) if best else a * x[0] + even[q]
+            odd[q] = vmax(b + x[1], odd[q]) if best else b * x[1] + odd[q]
+    for q in range(vectors):
+        vstore(out + q * LANES, vmax(even[q], odd[q]) if best else even[q] + odd[q])
+
+
+cdef inline void _product(
+    const double* x, const double* matrix, Py_ssize_t width, bint best, double* out,
+) noexcept nogil:
+    """out = x @ matrix, or if ``best``, out[j] = the largest x[i] + matrix[i, j]."""
+    cdef Py_ssize_t j = 0
+    while j + 4 * LANES <= width:
+        _band(x, matrix + j, width, 4, best, out + j)
+        j += 4 * LANES
+    if j + 2 * LANES <= width:
+        _band(x, matrix + j, width, 2, best, out + j)
+        j += 2 * LANES
+    if j < width:
+        _band(x, matrix + j, width, 1, best, out + j)
+
+
+cdef inline vec _lane_product(vec x, const double* matrix, bint best) noexcept nogil:
+    """The same for a row that is one vector, which then never leaves its register."""
+    cdef vec even = vload(matrix), odd = vload(matrix + LANES), a, b
+    cdef int i
+    even = even + vlane(x, 0) if best else even * vlane(x, 0)
+    odd = odd + vlane(x, 1) if best else odd * vlane(x, 1)
+    for i in range(1, LANES // 2):
+        a, b = vload(matrix + 2 * i * LANES), vload(matrix + (2 * i + 1) * LANES)
+        even = vmax(a + vlane(x, 2 * i), even) if best else a * vlane(x, 2 * i) + even
+        odd = vmax(b + vlane(x, 2 * i + 1), odd) if best else b * vlane(x, 2 * i + 1) + odd
+    return vmax(even, odd) if best else even + odd
+
+
+cdef inline double _largest(const double* row, Py_ssize_t width) noexcept nogil:
+    cdef vec top = vload(row)
+    cdef Py_ssize_t q
+    for q in range(1, width // LANES):
+        top = vmax(vload(row + q * LANES), top)
+    return vlargest(top)
+
+
+cdef inline void _exponentiate(
+    const double* row, double shift, Py_ssize_t width, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t q
+    for q in range(width // LANES):
+        vstore(out + q * LANES, vexp(vload(row + q * LANES) - shift, LEAST_LOG_LIKELIHOOD))
+
+
+cdef inline void _copy(const double* row, Py_ssize_t count, double* out) noexcept nogil:
+    # Rows are short, and a call to memcpy would cost more than the step.
+    cdef Py_ssize_t q, j
+    for q in range(count // LANES):
+        vstore(out + q * LANES, vload(row + q * LANES))
+    for q in range(LANES - 1):
+        j = count - count % LANES + q
+        if j < count:
+            out[j] = row[j]
+
+
+cdef inline void _prepare(
+    const Tables* c, const double* rows, Py_ssize_t count, bint best, Evidence* out,
+) noexcept nogil:
+    """Pad rows and take off each one's largest entry, which could swamp whatever is added."""
+    cdef Py_ssize_t width = c.width, states = c.states, t, q
+    cdef double* logs = out.logs
+    cdef double* shifts = out.shifts
+    cdef double shift
+    if states < width:
+        for t in range(count):
+            vstore(logs + (t + 1) * width - LANES, vsplat(-INFINITY))
+            _copy(rows + t * states, states, logs + t * width)
+        rows = logs
+    for t in range(count):
+        shifts[t] = shift = _largest(rows + t * width, width)
+        for q in range(width // LANES):
+            vstore(logs + t * width + q * LANES, vload(rows + t * width + q * LANES) - shift)
+    if not best:
+        _exponentiate(logs, 0.0, count * width, out.plain)
+
+
+cdef inline Py_ssize_t _take_shifts(const Evidence* e, Py_ssize_t count, Total* total) noexcept nogil:
+    """Add up the shifts. Return how many rows come before one that no state can produce."""
+    cdef double even = 0.0, odd = e.shifts[e.index[count - 1]] if count % 2 else 0.0
+    cdef Py_ssize_t t
+    for t in range(count // 2):
+        even += e.shifts[e.index[2 * t]]
+        odd += e.shifts[e.index[2 * t + 1]]
+    _add(total, even + odd)
+    if not even + odd > -INFINITY:
+        for t in range(count):
+            if e.shifts[e.index[t]] == -INFINITY:
+                return t
+    return count

@@ -1,0 +1,313 @@
+"""Log densities and weighted statistics of a block of rows, under many components at once.
+
+Components lie along the lanes of a vector. Parameters come as (components, ...) arrays, and are
+laid out here as [vector of components, parameter, lane].
+"""
+
+import numpy as np
+
+from libc.string cimport memcpy
+
+from bayescore._native.layout cimport require
+from bayescore._native.simd cimport LANES, vec, vload, vsplat, vstore
+
+cdef extern from *:
+    # The flags and counts that callers give as constants must reach the loops.
+    """
+    #ifdef __GNUC__
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #endif
+    """
+
+cdef enum:
+    ROWS = 4  # rows that share a load of the parameters
+    CHUNK = 64  # rows that stay in the first cache while each vector of components visits them
+
+
+cdef double[:, :, ::1] _in_lanes(const double[:, ::1] values):
+    cdef Py_ssize_t k, j
+    cdef double[:, :, ::1] out = np.zeros(
+        ((values.shape[0] + LANES - 1) // LANES, values.shape[1], LANES)
+    )
+    for k in range(values.shape[0]):
+        for j in range(values.shape[1]):
+            out[k // LANES, j, k % LANES] = values[k, j]
+    return out
+
+
+cdef object _from_lanes(double[:, :, ::1] values, Py_ssize_t components):
+    return np.asarray(values).transpose(0, 2, 1).reshape(-1, values.shape[1])[:components]
+
+
+cdef inline vec _load_some(const double* p, const double* end) noexcept nogil:
+    """Lanes past a row's end pick up the next row, and feed only sums that are thrown away."""
+    cdef double lanes[LANES]
+    if end - p >= LANES:
+        return vload(p)
+    vstore(lanes, vsplat(0.0))
+    memcpy(lanes, p, (end - p) * sizeof(double))
+    return vload(lanes)
+
+
+cdef inline void _store_some(double* p, vec value, const double* end) noexcept nogil:
+    """Lanes past a row's end spill into the next row, which must be written afterwards."""
+    cdef double lanes[LANES]
+    if end - p >= LANES:
+        vstore(p, value)
+    else:
+        vstore(lanes, value)
+        memcpy(p, lanes, (end - p) * sizeof(double))
+
+
+cdef inline bint _has_gaps(const double* x, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, gaps = 0
+    for i in range(count):
+        gaps |= -<Py_ssize_t>(x[i] != x[i])
+    return gaps != 0
+
+
+cdef inline void _diagonal_rows(
+    const double* x, Py_ssize_t n_rows, Py_ssize_t columns, bint gaps, const double* p,
+    Py_ssize_t components, double* out, const double* end,
+) noexcept nogil:
+    # p has the means, the scales, the constants and their sum.
+    cdef vec sums[ROWS]
+    cdef vec mean, scale, z
+    cdef Py_ssize_t r, d
+    for r in range(n_rows):
+        sums[r] = vsplat(0.0) if gaps else vload(p + 3 * columns * LANES)
+    for d in range(columns):
+        mean, scale = vload(p + d * LANES), vload(p + (columns + d) * LANES)
+        for r in range(n_rows):
+            z = (x[r * columns + d] - mean) * scale
+            if not gaps:
+                sums[r] = sums[r] - z * z
+            elif x[r * columns + d] == x[r * columns + d]:
+                sums[r] = sums[r] + (vload(p + (2 * columns + d) * LANES) - z * z)
+    for r in range(n_rows):
+        _store_some(out + r * components, sums[r], end)
+
+
+cdef inline void _full_rows(
+    const double* x, Py_ssize_t n_rows, Py_ssize_t columns, const double* p,
+    Py_ssize_t components, double* out, const double* end, double* gaps,  # scratch
+) noexcept nogil:
+    # p has the means, the constant, and the rows of a lower triangle.
+    cdef vec sums[ROWS]
+    cdef vec z[ROWS]
+    cdef const double* entry = p + (columns + 1) * LANES
+    cdef Py_ssize_t r, i, j
+    for r in range(n_rows):
+        sums[r] = vload(p + columns * LANES)
+    for i in range(columns):
+        for r in range(n_rows):
+            vstore(gaps + (i * ROWS + r) * LANES, x[r * columns + i] - vload(p + i * LANES))
+            z[r] = vsplat(0.0)
+        for j in range(i + 1):
+            for r in range(n_rows):
+                z[r] = vload(entry) * vload(gaps + (j * ROWS + r) * LANES) + z[r]
+            entry += LANES
+        for r in range(n_rows):
+            sums[r] = sums[r] - z[r] * z[r]
+    for r in range(n_rows):
+        _store_some(out + r * components, sums[r], end)
+
+
+cdef class Quadratic:
+    """Log densities of the form constant - |scale (x - mean)|², for each component.
+
+    A row of ``parameters`` has a component's means. If ``full``, its constant and the rows of a
+    lower triangular scale follow. If not, each column's scale and constant follow, and then the
+    sum of those constants; a NaN in x then leaves out its column.
+    """
+
+    cdef double[:, :, ::1] parameters
+    cdef Py_ssize_t components, columns
+    cdef bint full
+
+    def __cinit__(self, const double[:, ::1] parameters not None, Py_ssize_t columns, bint full):
+        cdef Py_ssize_t rest = columns * (columns + 1) // 2 if full else 2 * columns
+        require(
+            0 < columns < parameters.shape[1] == columns + 1 + rest and parameters.shape[0] > 0,
+            "the parameters do not match the columns",
+        )
+        self.parameters, self.components = _in_lanes(parameters), parameters.shape[0]
+        self.columns, self.full = columns, full
+
+    def fill(self, const double[:, ::1] x not None, double[:, ::1] out not None):
+        cdef Py_ssize_t n = x.shape[0], columns = self.columns, components = self.components
+        require(
+            x.shape[1] == columns and out.shape[0] == n and out.shape[1] == components,
+            "x and out must match the parameters",
+        )
+        cdef double[::1] scratch = np.empty(columns * ROWS * LANES)
+        cdef const double* end = &out[0, 0] + n * components
+        cdef const double* p
+        cdef Py_ssize_t first = 0, stop, t, q
+        cdef bint gaps
+        with nogil:
+            while first < n:
+                stop = min(first + CHUNK, n)
+                gaps = not self.full and _has_gaps(&x[first, 0], (stop - first) * columns)
+                # The last vector goes first, so that the others overwrite what it spills.
+                for q in range(self.parameters.shape[0] - 1, -1, -1):
+                    p, t = &self.parameters[q, 0, 0], first
+                    while t + ROWS <= stop:
+                        if self.full:
+                            _full_rows(&x[t, 0], ROWS, columns, p, components, &out[t, q * LANES],
+                                       end, &scratch[0])
+                        elif gaps:
+                            break
+                        else:
+                            _diagonal_rows(&x[t, 0], ROWS, columns, False, p, components,
+                                           &out[t, q * LANES], end)
+                        t += ROWS
+                    for t in range(t, stop):
+                        if self.full:
+                            _full_rows(&x[t, 0], 1, columns, p, components, &out[t, q * LANES],
+                                       end, &scratch[0])
+                        else:
+                            _diagonal_rows(&x[t, 0], 1, columns, True, p, components,
+                                           &out[t, q * LANES], end)
+                first = stop
+
+
+cdef inline void _column_sums(
+    const double* x, const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    const double* centres, double* sums, Py_ssize_t columns, bint gaps,
+) noexcept nogil:
+    # Sums of w, w g and w g² for a few columns, where g = x - centre.
+    cdef vec count[ROWS]
+    cdef vec first[ROWS]
+    cdef vec second[ROWS]
+    cdef vec w, gap, moved
+    cdef Py_ssize_t t, d
+    for d in range(n_columns):
+        count[d] = first[d] = second[d] = vsplat(0.0)
+    for t in range(n_rows):
+        w = vload(weights + t * LANES)
+        if gaps and x[t * columns] != x[t * columns]:
+            continue
+        count[0] = count[0] + w
+        for d in range(n_columns):
+            gap = x[t * columns + d] - vload(centres + d * LANES)
+            moved = w * gap
+            first[d], second[d] = first[d] + moved, moved * gap + second[d]
+    for d in range(n_columns):
+        _accumulate(sums + d * LANES, count[0])
+        _accumulate(sums + (columns + d) * LANES, first[d])
+        _accumulate(sums + (2 * columns + d) * LANES, second[d])
+
+
+cdef inline void _accumulate(double* p, vec value) noexcept nogil:
+    vstore(p, vload(p) + value)
+
+
+cdef inline void _product_sums(
+    const double* x, const double* weights, Py_ssize_t n_rows, const double* centres, double* sums,
+    Py_ssize_t columns, double* scratch,
+) noexcept nogil:
+    # Sums of w, w g[i] and w g[i] g[j], for j up to i. Rows are padded to a multiple of ROWS.
+    cdef double* moved = scratch
+    cdef double* gaps = scratch + CHUNK * LANES
+    cdef Py_ssize_t padded = (n_rows + ROWS - 1) // ROWS * ROWS, t, r, i, j
+    cdef vec parts[ROWS]
+    cdef vec count = vsplat(0.0), first, gap
+    for t in range(n_rows):
+        count = count + vload(weights + t * LANES)
+    for i in range(columns):
+        first = vsplat(0.0)
+        for t in range(padded):
+            gap = x[t * columns + i] - vload(centres + i * LANES) if t < n_rows else vsplat(0.0)
+            vstore(gaps + (i * CHUNK + t) * LANES, gap)
+            vstore(moved + t * LANES, gap * vload(weights + min(t, n_rows - 1) * LANES))
+            first = first + vload(moved + t * LANES)
+        _accumulate(sums + i * LANES, count)
+        _accumulate(sums + (columns + i) * LANES, first)
+        for j in range(i + 1):
+            for r in range(ROWS):
+                parts[r] = vsplat(0.0)
+            for t in range(padded // ROWS):
+                for r in range(ROWS):
+                    gap = vload(gaps + (j * CHUNK + t * ROWS + r) * LANES)
+                    parts[r] = vload(moved + (t * ROWS + r) * LANES) * gap + parts[r]
+            gap = (parts[0] + parts[1]) + (parts[2] + parts[3])
+            _accumulate(sums + ((2 + i) * columns + j) * LANES, gap)
+            if j < i:
+                _accumulate(sums + ((2 + j) * columns + i) * LANES, gap)
+
+
+def moments(
+    const double[:, ::1] x not None, const double[:, ::1] weights not None,
+    const double[:, ::1] centres not None, bint full,
+):
+    """For each component, sums over rows of w, w g and w g², where g = x - centre.
+
+    The result has shape (components, 3, columns), and leaves out cells that are NaN. If ``full``,
+    there must be none, and the rows of the sum of w g gᵀ stand in place of the squares.
+    """
+    cdef Py_ssize_t n = x.shape[0], columns = x.shape[1], components = centres.shape[0]
+    require(
+        weights.shape[0] == n and 0 < components == weights.shape[1]
+        and 0 < columns == centres.shape[1],
+        "x, weights and centres must match",
+    )
+    cdef double[:, :, ::1] means = _in_lanes(centres)
+    cdef double[:, :, ::1] sums = np.zeros(
+        (means.shape[0], (2 + (columns if full else 1)) * columns, LANES)
+    )
+    cdef double[::1] scratch = np.empty((columns + 1) * CHUNK * LANES if full else 1)
+    cdef const double* end = &weights[0, 0] + n * components
+    cdef double w[CHUNK * LANES]
+    cdef Py_ssize_t first = 0, size, t, q, d
+    cdef bint gaps
+    with nogil:
+        while first < n:
+            size = min(CHUNK, n - first)
+            gaps = not full and _has_gaps(&x[first, 0], size * columns)
+            for q in range(means.shape[0]):
+                for t in range(size):
+                    vstore(w + t * LANES, _load_some(&weights[first + t, q * LANES], end))
+                if full:
+                    _product_sums(&x[first, 0], w, size, &means[q, 0, 0], &sums[q, 0, 0], columns,
+                                  &scratch[0])
+                    continue
+                d = 0
+                while not gaps and d + ROWS <= columns:
+                    _column_sums(&x[first, d], w, size, ROWS, &means[q, d, 0], &sums[q, d, 0],
+                                 columns, False)
+                    d += ROWS
+                for d in range(d, columns):
+                    _column_sums(&x[first, d], w, size, 1, &means[q, d, 0], &sums[q, d, 0],
+                                 columns, True)
+            first += size
+    return _from_lanes(sums, components).reshape(components, -1, columns)
+
+
+def tally(
+    const Py_ssize_t[::1] index not None, const double[:, ::1] weights not None, Py_ssize_t kinds,
+):
+    """The sum of the rows of ``weights`` that have each index, with shape (kinds, components)."""
+    cdef Py_ssize_t n = index.shape[0], components = weights.shape[1], t, q
+    require(weights.shape[0] == n and components > 0 and kinds > 0, "one row an index is needed")
+    cdef Py_ssize_t vectors = (components + LANES - 1) // LANES
+    # A run of one index would wait on its own sum, so rows take turns among a few copies.
+    cdef Py_ssize_t copies = ROWS if kinds * vectors <= CHUNK else 1
+    cdef double[:, :, ::1] sums = np.zeros((copies, kinds, vectors * LANES))
+    cdef const double* end = &weights[0, 0] + n * components
+    cdef const double* row = &weights[0, 0]
+    cdef double* into
+    cdef bint inside = True
+    with nogil:
+        for t in range(n):
+            if <size_t>index[t] >= <size_t>kinds:
+                inside = False
+                break
+            into = &sums[t & (copies - 1), index[t], 0]
+            _accumulate(into, _load_some(row, end))
+            for q in range(1, vectors):
+                _accumulate(into + q * LANES, _load_some(row + q * LANES, end))
+            row += components
+    require(inside, "an index is out of range")
+    return np.add.reduce(sums)[:, :components]

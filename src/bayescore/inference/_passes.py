@@ -1,0 +1,163 @@
+"""The passes over a chain, spread over threads, with the emissions given as a function."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.memory import require_memory
+from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.workers import Workers
+from bayescore._native import chain as native
+from bayescore.inference._sequences import Emissions, Run, Sequences, exact_sum
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """The total log likelihood, and P(state at row t | the sequence up to row t)."""
+
+    log_likelihood: float
+    probabilities: Matrix
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """The total log likelihood, and P(state at row t | the whole sequence).
+
+    ``start_counts[i]`` is the expected number of sequences that start in state i, and
+    ``transition_counts[i, j]`` the expected number of steps from i to j.
+    """
+
+    log_likelihood: float
+    probabilities: Matrix
+    start_counts: Vector
+    transition_counts: Matrix
+
+
+class BestPath(NamedTuple):
+    """The log of the joint probability of the data and the most probable path, and that path."""
+
+    log_probability: float
+    states: Indices
+
+
+class Expectations(NamedTuple):
+    """What an E step gathers. ``statistics`` are the emissions' own."""
+
+    start_counts: Vector
+    transition_counts: Matrix
+    statistics: Any
+
+
+class Passes:
+    """One chain and its evidence. Probabilities need not sum to one, as in variational Bayes."""
+
+    def __init__(
+        self,
+        start: Vector,
+        matrix: Matrix,
+        emissions: Emissions,
+        sequences: Sequences,
+        pool: Workers,
+    ) -> None:
+        self._tables, self._emissions = native.Chain(start, matrix), emissions
+        self._sequences, self._pool = sequences, pool
+        self._shape = sequences.n_rows, sequences.n_states
+
+    def _total(
+        self,
+        function: Callable[[Run, int], Any],
+        merge: Callable[[Any, Any], Any] = lambda a, b: None,
+        *,
+        best: bool = False,
+    ) -> tuple[float, Any]:
+        """The log probability, and the merge of what ``function`` makes of each group."""
+        groups = self._sequences.groups
+        shares = [0.0] * len(groups)
+
+        def work(number: int) -> Any:
+            run = Run(self._tables, self._emissions, self._sequences, groups[number], best=best)
+            result = function(run, number)
+            shares[number] = run.log_probability
+            return result
+
+        pool = self._pool if len(groups) > 1 else Workers()
+        merged = pool.total(work, merge, range(len(groups)))
+        return exact_sum(shares), merged
+
+    def _output(self) -> Matrix:
+        remedy = "Pass fewer sequences at a time, or decode the best path instead."
+        require_memory(math.prod(self._shape), "A probability for each row and state", remedy)
+        return np.empty(self._shape)
+
+    def log_likelihood(self) -> float:
+        return self._total(lambda run, _: list(run.forward()))[0]
+
+    def filter(self) -> Filtered:
+        probabilities = self._output()
+
+        def write(run: Run, number: int) -> None:
+            for segment in run.forward():
+                run.sweep.filtered(probabilities[segment])
+
+        return Filtered(self._total(write)[0], probabilities)
+
+    def expectations(
+        self,
+        statistics: Callable[[slice, Matrix], Any],
+        merge: Callable[[Any, Any], Any],
+        out: Matrix | None = None,
+    ) -> tuple[float, Expectations]:
+        """Smooth, and hand each segment's probabilities to ``statistics``, which may not keep them."""
+        sequences = self._sequences
+
+        def both(a: Expectations, b: Expectations) -> Expectations:
+            return Expectations(a[0] + b[0], a[1] + b[1], merge(a[2], b[2]))
+
+        def segments(run: Run) -> Iterator[Expectations]:
+            later = np.zeros(sequences.n_states)
+            for segment in run.backward():
+                weights = run.room(segment) if out is None else out[segment]
+                counts = run.sweep.smooth(later, weights)
+                later = weights[0].copy()
+                starts = weights.take(sequences.within(sequences.starts, segment), axis=0)
+                yield Expectations(np.add.reduce(starts), counts, statistics(segment, weights))
+
+        return self._total(lambda run, _: reduce(both, segments(run)), both)
+
+    def smooth(self) -> Smoothed:
+        probabilities = self._output()
+        total, counts = self.expectations(lambda *_: None, lambda *_: None, probabilities)
+        return Smoothed(total, probabilities, counts.start_counts, counts.transition_counts)
+
+    def viterbi(self) -> BestPath:
+        states = np.empty(self._sequences.n_rows, np.intp)
+
+        def trace(run: Run, number: int) -> None:
+            later = 0
+            for segment in run.backward():
+                run.sweep.trace_back(later, states[segment])
+                later = states[segment.start]
+
+        return BestPath(self._total(trace, best=True)[0], states)
+
+    def sample_paths(self, n_draws: int, random_state: Seed) -> Indices:
+        shape = check_count("n_draws", n_draws), self._sequences.n_rows
+        require_memory(math.prod(shape), f"{n_draws:,} paths", "Draw fewer at a time.")
+        paths = np.empty(shape, np.intp)
+        entropy = as_generator(random_state).integers(2**63, size=2).tolist()
+
+        def draw(run: Run, number: int) -> None:
+            generator = np.random.default_rng([*entropy, number])
+            later = np.zeros(n_draws, np.intp)
+            for segment in run.backward():
+                for path, state in zip(paths[:, segment], later, strict=True):
+                    run.sweep.sample(generator.random(len(path)), int(state), path)
+                later = paths[:, segment.start]
+
+        self._total(draw)
+        return paths
