@@ -3,12 +3,12 @@
 import argparse
 
 import bayescore
-from peers import chain, gp
+from peers import chain, gp, hmm
 from suite.data import regression
 
 WORKLOADS = {
     f"{family}.{workload.__name__}": workload
-    for family, module in {"chain": chain, "gp": gp}.items()
+    for family, module in {"chain": chain, "gp": gp, "hmm": hmm}.items()
     for workload in module.WORKLOADS
 }
 

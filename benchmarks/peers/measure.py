@@ -1,11 +1,24 @@
 """Timing and memory measurement."""
 
 import multiprocessing
+import os
 import statistics
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
+
+
+@contextmanager
+def one_core():
+    """For peers whose threads obey no setting. Threads started meanwhile stay on that core."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def race(contestants, repeats):

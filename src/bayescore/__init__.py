@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayescore import datasets, distributions, gp, inference, kernels, linalg
+    from bayescore import datasets, distributions, gp, hmm, inference, kernels, linalg
     from bayescore._core.archive import load, save
     from bayescore._core.config import __version__, show_config
 
@@ -13,6 +13,7 @@ __all__ = [
     "datasets",
     "distributions",
     "gp",
+    "hmm",
     "inference",
     "kernels",
     "linalg",

@@ -1,7 +1,8 @@
 py.install_sources('__init__.py', '__main__.py', 'py.typed', subdir: 'bayescore')
 
 packages = [
-  '_core', 'cli', 'datasets', 'distributions', 'gp', 'inference', 'io', 'kernels', 'linalg',
+  '_core', 'cli', 'datasets', 'distributions', 'gp', 'hmm', 'inference', 'io', 'kernels',
+  'likelihoods', 'linalg',
 ]
 foreach package : packages
   install_subdir(

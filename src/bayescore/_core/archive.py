@@ -30,6 +30,15 @@ _CLASSES = {
     "SparseGPRegressor": "gp",
     "Posterior": "gp._posterior",
     "Rows": "_core.rows",
+    "BernoulliHMM": "hmm",
+    "CategoricalHMM": "hmm",
+    "GMMHMM": "hmm",
+    "GaussianHMM": "hmm",
+    "GaussianRegressionHMM": "hmm",
+    "MultinomialHMM": "hmm",
+    "OnlineFilter": "hmm",
+    "PoissonHMM": "hmm",
+    "PoissonRegressionHMM": "hmm",
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
@@ -62,6 +71,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return each(value)
     if isinstance(value, tuple | range):
         return {"tuple": each(value)}
+    if isinstance(value, set | frozenset):
+        return each(sorted(value))
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {"dict": fields(value)}
     if isinstance(value, np.random.Generator):

@@ -11,7 +11,7 @@ Indices = NDArray[np.intp]
 
 
 class Lookup(NamedTuple):
-    """The matrix ``table[index]``, for rows that are of only a few kinds."""
+    """The matrix ``table[picks]``, for rows that are of only a few kinds."""
 
     table: Matrix
-    index: Indices
+    picks: Indices

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.validation import as_floats, check_finite, per_row, unmasked
@@ -50,17 +50,44 @@ def sample_indices(n_rows: int, size: int, generator: np.random.Generator) -> In
     return np.sort(generator.choice(n_rows, size, replace=False))
 
 
-def _check_frame(X: Any) -> None:
+def _check_frame(X: Any, table: str = "X") -> None:
     """Name the first column of a pandas frame that does not hold numbers."""
     for name, column in X.items() if hasattr(X, "iloc") and X.ndim == 2 else ():
         if column.dtype.kind in "mM":
             # Their numbers depend on a resolution that can differ between fit and predict.
             raise ValueError(
-                f"Column {name!r} of X holds dates or durations. Convert it to numbers, such as "
-                "days since a date of your choice."
+                f"Column {name!r} of {table} holds dates or durations. Convert it to numbers, "
+                "such as days since a date of your choice."
             )
         if column.dtype.kind == "O":
-            as_floats(f"Column {name!r} of X", column.dropna())
+            as_floats(f"Column {name!r} of {table}", column.dropna())
+
+
+def column_names(table: Any) -> np.ndarray | None:
+    names = list(getattr(table, "columns", ()))
+    return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
+
+
+def as_table(table: Any, name: str) -> np.ndarray:
+    """A matrix of real numbers, in their own type if they have one. A vector is one column."""
+    table = unmasked(table)
+    if hasattr(table, "to_frame"):
+        table = table.to_frame()
+    if not (isinstance(table, np.ndarray) and table.dtype.kind in "biuf"):
+        _check_frame(table, name)
+        if isinstance(table, list | tuple | np.ndarray):
+            table = as_floats(name, table)
+        else:
+            table = check_array(table, ensure_2d=False, ensure_all_finite=False, input_name=name)
+    array = np.asarray(table)
+    if array.dtype.kind not in "biuf":
+        array = as_floats(name, array)
+    if array.ndim not in (1, 2) or not array.size:
+        raise ValueError(
+            f"{name} must be a table with one row a step, and not empty; got shape {array.shape}. "
+            "Stack several sequences, and pass their lengths."
+        )
+    return array.reshape(len(array), -1)
 
 
 def check_inputs(estimator: Any, X: ArrayLike, *, reset: bool) -> Matrix:

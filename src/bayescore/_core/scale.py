@@ -19,10 +19,13 @@ def spread(name: str, values: Vector, weight: Vector, origin: float) -> float | 
     largest = gaps.max()
     if largest <= 4 * np.finfo(float).eps * abs(origin):
         return None
-    size = float(largest * np.sqrt(np.average((gaps / largest) ** 2, weights=weight)))
+    return check_scale(name, largest * np.sqrt(np.average((gaps / largest) ** 2, weights=weight)))
+
+
+def check_scale(name: str, size: float) -> float:
     low, high = _USABLE_SCALES
     if not low <= size <= high:
         raise ValueError(
             f"{name} varies on a scale of {size:.3g}, outside {low:g} to {high:g}. Rescale it."
         )
-    return size
+    return float(size)

@@ -34,22 +34,30 @@ def check_number(name: str, value: Any, *, zero: bool = False) -> float:
     return float(value)
 
 
-def check_finite(name: str, array: Matrix, columns: Any = None) -> None:
-    """Name the first NaN or infinity by its row and column."""
+def place(row: int, column: int | None = None, names: Any = None) -> str:
+    if column is None:
+        return f"row {row}"
+    return f"row {row}, column {int(column) if names is None else str(names[column])!r}"
+
+
+def check_finite(name: str, array: Matrix, columns: Any = None, *, gaps: bool = False) -> bool:
+    """Name the first infinity, or NaN unless ``gaps`` may be. Return whether there is a NaN."""
+    found = False
     for block in blocks(len(array), 65536):
-        finite = np.isfinite(array[block])
-        if finite.all():
+        if (finite := np.isfinite(array[block])).all():
             continue
-        row, *column = np.argwhere(~finite)[0]
-        value = array[(block.start + row, *column)]
-        place = f"row {block.start + row}"
-        if column:
-            label = int(column[0]) if columns is None else str(columns[column[0]])
-            place += f", column {label!r}"
-        raise ValueError(
-            f"{name} has {'NaN' if np.isnan(value) else value} at {place}. "
-            "Drop that row or fill in the value."
-        )
+        found, bad = True, np.isinf(array[block]) if gaps else ~finite
+        if bad.any():
+            row, *column = np.argwhere(bad)[0]
+            value = array[(block.start + row, *column)]
+            where = place(block.start + row, column[0] if column else None, columns)
+            remedy = (
+                "Make it NaN if it is missing." if gaps else "Drop that row or fill in the value."
+            )
+            raise ValueError(
+                f"{name} has {'NaN' if np.isnan(value) else value} at {where}. {remedy}"
+            )
+    return found
 
 
 def unmasked(values: Any) -> Any:

@@ -8,6 +8,7 @@ class Chain:
     def first_carry(self) -> _Array: ...
 
 class Sweep:
+    spare: _Array
     def __init__(self, states: int, capacity: int) -> None: ...
     def forward(
         self,

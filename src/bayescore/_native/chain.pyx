@@ -12,8 +12,8 @@ from libc.string cimport memcpy, memset
 
 from bayescore._native.chain_max cimport _maximize, _trace_back
 from bayescore._native.chain_rows cimport (
-    CHUNK, LEAST_TRANSITION, NARROW, Evidence, Tables, Total, _copy, _exponentiate, _prepare,
-    _take_shifts, flag,
+    CHUNK, LEAST_TRANSITION, NARROW, Evidence, Tables, Total, _banded, _copy, _exponentiate,
+    _prepare, _take_shifts, flag,
 )
 from bayescore._native.chain_sum cimport _filter, _sample, _smooth
 from bayescore._native.layout cimport require
@@ -38,6 +38,11 @@ cdef Py_ssize_t _width(Py_ssize_t states):
     return (states + step - 1) // step * step
 
 
+cdef inline Py_ssize_t _chunk(Py_ssize_t width) noexcept nogil:
+    """Few enough rows that they leave the first cache to the matrix."""
+    return min(max(1024 // width, 4), CHUNK) if width < 48 else 4
+
+
 cdef class Chain:
     """Start and transition probabilities, laid out for the passes. Threads may share one."""
 
@@ -48,30 +53,35 @@ cdef class Chain:
     def __cinit__(self, const double[::1] start not None, const double[:, ::1] matrix not None):
         cdef Py_ssize_t states = start.shape[0], width = _width(states), i, j, n_links = 0
         require(0 < states == matrix.shape[0] == matrix.shape[1], "one row a state is needed")
-        stacked, links = _aligned(4 * width + 3, width), np.empty((states + 1) ** 2, np.intp)
+        stacked, links = _aligned(5 * width + 3, width), np.empty((states + 1) ** 2, np.intp)
         cdef double[:, ::1] rows = stacked
         cdef Py_ssize_t[::1] graph = links
-        cdef double value
+        cdef double* forward = &rows[0, 0]
+        cdef double* log_forward = &rows[width, 0]
+        cdef double* backward = &rows[2 * width, 0]
+        cdef double value, kept
         for j in range(width):
-            if j <= states:
+            if j < states:
                 graph[j] = n_links
             for i in range(width):
                 value = matrix[i, j] if i < states and j < states else 0.0
-                rows[i, j] = rows[width + j, i] = value if value >= LEAST_TRANSITION else 0.0
-                rows[2 * width + i, j] = rows[3 * width + j, i] = log(value)
+                kept = rows[3 * width + j, i] = value if value >= LEAST_TRANSITION else 0.0
+                forward[_banded(i, j, width)] = backward[_banded(j, i, width)] = kept
+                log_forward[_banded(i, j, width)] = rows[4 * width + j, i] = log(value)
                 if value:
                     graph[states + 1 + n_links] = i
                     n_links += 1
-            rows[4 * width, j] = start[j] if j < states else 1.0
-            rows[4 * width + 1, j] = log(start[j] if j < states else 0.0)
-            rows[4 * width + 2, j] = j >= states
+            rows[5 * width, j] = start[j] if j < states else 1.0
+            rows[5 * width + 1, j] = log(start[j] if j < states else 0.0)
+            rows[5 * width + 2, j] = j >= states
         graph[states] = n_links
-        self.buffers, self.transitions = (stacked, links), stacked[:states, :states]
+        self.buffers = stacked, links
+        self.transitions = stacked[3 * width:3 * width + states, :states].T
         self.tables = Tables(
-            states=states, width=width, start=&rows[4 * width, 0],
-            log_start=&rows[4 * width + 1, 0], padding=&rows[4 * width + 2, 0],
-            forward=&rows[0, 0], backward=&rows[width, 0], log_forward=&rows[2 * width, 0],
-            log_backward=&rows[3 * width, 0], first_source=&graph[0], sources=&graph[states + 1],
+            states=states, width=width, start=&rows[5 * width, 0],
+            log_start=&rows[5 * width + 1, 0], padding=&rows[5 * width + 2, 0], forward=forward,
+            log_forward=log_forward, backward=backward, inward=&rows[3 * width, 0],
+            log_inward=&rows[4 * width, 0], first_source=&graph[0], sources=&graph[states + 1],
         )
 
     def first_carry(self):
@@ -86,14 +96,18 @@ cdef class Sweep:
     cdef Py_ssize_t count  # its rows, if a backward pass may read them
     cdef Py_ssize_t states
     cdef double[:, ::1] rows, predicted, scratch
-    cdef flag[::1] logged, last
+    cdef flag[::1] logged, last  # Viterbi keeps its pointers in `logged`
+    cdef readonly object spare  # a matrix of capacity × states, for the caller
 
     def __cinit__(self, Py_ssize_t states, Py_ssize_t capacity):
         require(states > 0 and capacity > 0, "the states and the capacity must be positive")
         self.states = states
-        self.rows = _aligned(capacity, _width(states))
-        self.predicted = _aligned(capacity, _width(states))
-        self.scratch = _aligned(3 * CHUNK, _width(states))
+        # One allocation, which the C library then keeps for the next call.
+        cdef Py_ssize_t width = _width(states)
+        whole = _aligned(3 * capacity + 3 * _chunk(width), width)
+        self.rows, self.predicted = whole[:capacity], whole[capacity:2 * capacity]
+        self.spare = whole[2 * capacity:].reshape(-1)[:capacity * states].reshape(-1, states)
+        self.scratch = whole[3 * capacity:]
         self.logged, self.last = np.zeros((2, capacity), np.uint8)
 
     def forward(
@@ -119,11 +133,11 @@ cdef class Sweep:
         self.chain, self.count = chain, 0
         cdef double[:, ::1] room = self.scratch
         cdef const Py_ssize_t* picks = NULL
-        cdef Py_ssize_t outside = 0, size = CHUNK
+        cdef Py_ssize_t outside = 0, size = _chunk(c.width)
         if index is not None:
-            picks, size = &index[0], max(kinds, CHUNK)
-            if kinds > CHUNK:
-                room = _aligned(3 * kinds, c.width)
+            picks = &index[0]
+            if kinds > size:
+                size, room = kinds, _aligned(3 * kinds, c.width)
         cdef Evidence e = Evidence(&room[0, 0], &room[size, 0], &room[2 * size, 0], picks)
         with nogil:
             if picks:
@@ -202,12 +216,9 @@ cdef class Sweep:
         """Write the best path, given the state of the row after the segment."""
         self._check_path(later, out)
         cdef const Tables* c = &self.chain.tables
-        cdef Tables narrow = _narrow(c)
         with nogil:
-            if c.width == NARROW:
-                _trace_back(&narrow, &self.last[0], self.count, &self.rows[0, 0], later, &out[0])
-            else:
-                _trace_back(c, &self.last[0], self.count, &self.rows[0, 0], later, &out[0])
+            _trace_back(c, &self.last[0], self.count, &self.rows[0, 0], &self.logged[0], later,
+                        &out[0])
 
 
 cdef inline Py_ssize_t _forward(
@@ -221,7 +232,7 @@ cdef inline Py_ssize_t _forward(
     for done in range(CHUNK):
         in_order[done] = done
     while t < count:
-        size = min(CHUNK, count - t)
+        size = min(CHUNK if index else _chunk(c.width), count - t)
         if index:
             e.index = index + t
         else:
@@ -229,7 +240,8 @@ cdef inline Py_ssize_t _forward(
             _prepare(c, table + t * c.states, size, best, &e)
         done = _take_shifts(&e, size, total)
         if best:
-            done = _maximize(c, &e, &sweep.last[t], done, carry + c.width, &sweep.rows[t, 0], total)
+            done = _maximize(c, &e, &sweep.last[t], done, carry + c.width, &sweep.rows[t, 0],
+                             &sweep.logged[t], total)
         else:
             done = _filter(c, &e, &sweep.last[t], done, carry, &sweep.rows[t, 0],
                            &sweep.predicted[t, 0], &sweep.logged[t], total)

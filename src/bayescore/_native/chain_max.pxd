@@ -1,23 +1,38 @@
 # Viterbi's passes, which find the best path.
+#
+# Where a row is one vector, the forward pass has time to spare, and packs the row's pointers in a
+# byte. Otherwise it keeps the scores, from which the one pointer that is needed is found later.
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int64_t
 
-from bayescore._native.chain_rows cimport (
-    Evidence, Tables, Total, _add, _copy, _lane_product, _product, flag,
-)
+from bayescore._native.chain_rows cimport Evidence, Tables, Total, _add, _copy, _product, flag
 from bayescore._native.simd cimport (
-    ALL_LANES, LANES, vec, vlargest, vless, vload, vmax, vsplat, vstore, vwhere_less,
+    ALL_LANES, LANES, vec, vlane, vlargest, vless, vload, vmax, vsplat, vstore,
 )
 
 cdef enum:
     LOWEST_SCORE = -256  # scores are lifted back to zero, where floats tell close paths apart
 
 
+cdef inline vec _lane_step(vec score, const double* matrix, flag* pointers) noexcept nogil:
+    """Bits j and 4 + j of ``pointers`` become the low and high bits of state j's best source."""
+    cdef vec a = vload(matrix) + vlane(score, 0), b = vload(matrix + LANES) + vlane(score, 1)
+    cdef vec top = vmax(a, b)
+    cdef int low = vless(a, b), high = 0
+    if LANES == 4:
+        a = vload(matrix + 2 * LANES) + vlane(score, 2)
+        b = vload(matrix + 3 * LANES) + vlane(score, 3)
+        high = vless(top, vmax(a, b))
+        low = (low & ~high) | (vless(a, b) & high)
+        top = vmax(vmax(a, b), top)
+    pointers[0] = low | high << 4
+    return top
+
+
 cdef inline Py_ssize_t _maximize(
     const Tables* c, const Evidence* e, const flag* last, Py_ssize_t count,
     double* prior,  # in and out: each state's best log probability before the row's evidence
-    double* scores, Total* total,  # out
+    double* scores, flag* pointers, Total* total,  # out
 ) noexcept nogil:
     """Return the first impossible row, or ``count``."""
     cdef Py_ssize_t width = c.width, t = 0, q
@@ -34,8 +49,7 @@ cdef inline Py_ssize_t _maximize(
                 score = ahead + vload(logs + index[t] * LANES)
                 if vless(score, vsplat(LOWEST_SCORE)) == ALL_LANES:
                     break
-                vstore(scores + t * LANES, score)
-                ahead = _lane_product(score, matrix, True)
+                ahead = _lane_step(score, matrix, pointers + t)
                 t += 1
             vstore(prior, ahead)
             if t == count:
@@ -54,8 +68,10 @@ cdef inline Py_ssize_t _maximize(
                 vstore(row + q * LANES, vload(row + q * LANES) - shift)
         if last[t]:
             _copy(c.log_start, width, prior)
+        elif width == LANES:
+            vstore(prior, _lane_step(vload(row), matrix, pointers + t))
         else:
-            _product(row, matrix, width, True, prior)
+            _product(row, matrix, width, True, t, prior)
         t += 1
     return count
 
@@ -79,32 +95,15 @@ cdef inline Py_ssize_t _best_source(
 
 
 cdef inline void _trace_back(
-    const Tables* c, const flag* last, Py_ssize_t count, const double* scores, Py_ssize_t later,
-    Py_ssize_t* out,
+    const Tables* c, const flag* last, Py_ssize_t count, const double* scores,
+    const flag* pointers, Py_ssize_t later, Py_ssize_t* out,
 ) noexcept nogil:
-    # Finding the pointers here is cheaper than keeping them all on the way.
-    cdef const double* matrix = c.log_forward
     cdef const double* into
-    cdef const double* row
-    cdef int64_t pointers[LANES]
-    cdef vec numbers[LANES]  # the bits of the integers 0, 1, ...
-    cdef vec best, rival, source
-    cdef Py_ssize_t width = c.width, t, i
-    for t in range(LANES):
-        for i in range(LANES):
-            pointers[i] = t
-        numbers[t] = vload(<double*>pointers)
+    cdef Py_ssize_t width = c.width, t
     for t in range(count - 1, -1, -1):
-        row = scores + t * width
         if width == LANES and not last[t]:
-            # All of this row's pointers at once, with no branch and no wait for the later row.
-            best, source = vload(matrix) + row[0], numbers[0]
-            for i in range(1, LANES):
-                rival = vload(matrix + i * LANES) + row[i]
-                best, source = vmax(rival, best), vwhere_less(best, rival, numbers[i], source)
-            vstore(<double*>pointers, source)
-            later = pointers[later]
+            later = (pointers[t] >> later & 1) | (pointers[t] >> 3 >> later & 2)
         else:
-            into = c.padding if last[t] else c.log_backward + later * width
-            later = min(_best_source(row, into, width), c.states - 1)
+            into = c.padding if last[t] else c.log_inward + later * width
+            later = min(_best_source(scores + t * width, into, width), c.states - 1)
         out[t] = later

@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY, fabs
 
 from bayescore._native.simd cimport (
-    LANES, vec, vexp, vlane, vlargest, vload, vmax, vsplat, vstore,
+    LANES, vec, vexp, vlargest, vload, vmax, vsplat, vstore,
 )
 
 cdef extern from *:
@@ -28,7 +28,8 @@ cdef extern from *:
 
 cdef enum:
     NARROW = 4
-    CHUNK = 64  # rows prepared at a time, so that the steps wait on nothing but each other
+    CHUNK = 256  # the most rows prepared at a time, so that steps wait on nothing but each other
+    BAND = 16  # columns of a matrix that a product works on at a time
 
 ctypedef unsigned char flag
 
@@ -39,10 +40,11 @@ cdef struct Tables:
     const double* start
     const double* log_start
     const double* padding  # 1 for a padded state, whose prediction must not look sunk
-    const double* forward  # [from, to]
-    const double* backward  # [to, from]
+    const double* forward  # [from, to], in bands
     const double* log_forward
-    const double* log_backward
+    const double* backward  # [to, from], in bands
+    const double* inward  # [to, from]
+    const double* log_inward
     const Py_ssize_t* first_source  # the states that can reach j are
     const Py_ssize_t* sources  # sources[first_source[j]:first_source[j + 1]]
 
@@ -67,8 +69,8 @@ cdef inline void _add(Total* total, double term) noexcept nogil:
 
 
 cdef inline void _band(
-    const double* x, const double* matrix, Py_ssize_t width, Py_ssize_t vectors, bint best,
-    double* out,
+    const double* x, const double* matrix, Py_ssize_t width, Py_ssize_t stride,
+    Py_ssize_t vectors, bint best, double* out,
 ) noexcept nogil:
     # Even and odd rows have their own totals, which halves the chain of dependent operations.
     cdef vec even[4]
@@ -76,46 +78,46 @@ cdef inline void _band(
     cdef vec a, b
     cdef Py_ssize_t _, q
     for q in range(vectors):
-        a, b = vload(matrix + q * LANES), vload(matrix + width + q * LANES)
+        a, b = vload(matrix + q * LANES), vload(matrix + stride + q * LANES)
         even[q] = a + x[0] if best else a * x[0]
         odd[q] = b + x[1] if best else b * x[1]
     for _ in range(1, width // 2):
         x += 2
-        matrix += 2 * width
+        matrix += 2 * stride
         for q in range(vectors):
-            a, b = vload(matrix + q * LANES), vload(matrix + width + q * LANES)
+            a, b = vload(matrix + q * LANES), vload(matrix + stride + q * LANES)
             even[q] = vmax(a + x[0], even[q]) if best else a * x[0] + even[q]
             odd[q] = vmax(b + x[1], odd[q]) if best else b * x[1] + odd[q]
     for q in range(vectors):
         vstore(out + q * LANES, vmax(even[q], odd[q]) if best else even[q] + odd[q])
 
 
+cdef inline Py_ssize_t _banded(Py_ssize_t i, Py_ssize_t j, Py_ssize_t width) noexcept nogil:
+    """Where entry [i, j] lies in a matrix that is stored one band after another."""
+    cdef Py_ssize_t first = j - j % BAND
+    return first * width + i * min(BAND, width - first) + j - first
+
+
 cdef inline void _product(
-    const double* x, const double* matrix, Py_ssize_t width, bint best, double* out,
+    const double* x, const double* matrix, Py_ssize_t width, bint best, Py_ssize_t step,
+    double* out,
 ) noexcept nogil:
     """out = x @ matrix, or if ``best``, out[j] = the largest x[i] + matrix[i, j]."""
-    cdef Py_ssize_t j = 0
-    while j + 4 * LANES <= width:
-        _band(x, matrix + j, width, 4, best, out + j)
-        j += 4 * LANES
-    if j + 2 * LANES <= width:
-        _band(x, matrix + j, width, 2, best, out + j)
-        j += 2 * LANES
-    if j < width:
-        _band(x, matrix + j, width, 1, best, out + j)
-
-
-cdef inline vec _lane_product(vec x, const double* matrix, bint best) noexcept nogil:
-    """The same for a row that is one vector, which then never leaves its register."""
-    cdef vec even = vload(matrix), odd = vload(matrix + LANES), a, b
-    cdef int i
-    even = even + vlane(x, 0) if best else even * vlane(x, 0)
-    odd = odd + vlane(x, 1) if best else odd * vlane(x, 1)
-    for i in range(1, LANES // 2):
-        a, b = vload(matrix + 2 * i * LANES), vload(matrix + (2 * i + 1) * LANES)
-        even = vmax(a + vlane(x, 2 * i), even) if best else a * vlane(x, 2 * i) + even
-        odd = vmax(b + vlane(x, 2 * i + 1), odd) if best else b * vlane(x, 2 * i + 1) + odd
-    return vmax(even, odd) if best else even + odd
+    cdef Py_ssize_t bands = width // BAND, rest = width % BAND, j = 0, k, first
+    # Odd steps go the other way, and so begin with the bands that are still in the first cache.
+    for k in range(bands):
+        first = (bands - 1 - k if step & 1 else k) * BAND
+        for j in range(BAND // (4 * LANES)):
+            _band(x, matrix + first * width + 4 * j * LANES, width, BAND, 4, best,
+                  out + first + 4 * j * LANES)
+    matrix, out, j = matrix + bands * BAND * width, out + bands * BAND, 0
+    while j + 3 * LANES <= rest:
+        _band(x, matrix + j, width, rest, 3, best, out + j)
+        j += 3 * LANES
+    if j + 2 * LANES <= rest:
+        _band(x, matrix + j, width, rest, 2, best, out + j)
+    elif j < rest:
+        _band(x, matrix + j, width, rest, 1, best, out + j)
 
 
 cdef inline double _largest(const double* row, Py_ssize_t width) noexcept nogil:

@@ -12,11 +12,11 @@ from libc.math cimport INFINITY, exp, log
 from libc.string cimport memset
 
 from bayescore._native.chain_rows cimport (
-    LEAST_POSTERIOR, SUNK, Evidence, Tables, Total, _add, _copy, _exponentiate, _lane_product,
-    _largest, _product, flag,
+    LEAST_POSTERIOR, SUNK, Evidence, Tables, Total, _add, _copy, _exponentiate, _largest,
+    _product, flag,
 )
 from bayescore._native.simd cimport (
-    LANES, vec, vless, vload, vlog, vmax, vmin, vsplat, vstore, vsum, vwhere_less,
+    LANES, vec, vlane, vless, vload, vlog, vmax, vmin, vsplat, vstore, vsum, vwhere_less,
 )
 
 
@@ -31,7 +31,7 @@ cdef inline double _inflow(
     const Tables* c, const double* log_filtered, Py_ssize_t j, double* log_scale,  # out
 ) noexcept nogil:
     """State j's predicted probability, however small, is the result times exp(log_scale)."""
-    cdef const double* into = c.log_backward + j * c.width
+    cdef const double* into = c.log_inward + j * c.width
     cdef double top = -INFINITY, total = 0.0, gap
     cdef Py_ssize_t at
     for at in range(c.first_source[j], c.first_source[j + 1]):
@@ -54,6 +54,14 @@ cdef inline bint _has_sunk(const double* predicted, Py_ssize_t width) noexcept n
     return vless(least, vsplat(SUNK))
 
 
+cdef inline vec _lane_product(vec x, const double* matrix) noexcept nogil:
+    cdef vec even = vload(matrix) * vlane(x, 0), odd = vload(matrix + LANES) * vlane(x, 1)
+    if LANES == 4:
+        even = vload(matrix + 2 * LANES) * vlane(x, 2) + even
+        odd = vload(matrix + 3 * LANES) * vlane(x, 3) + odd
+    return even + odd
+
+
 cdef inline Py_ssize_t _glide_forward(
     const Tables* c, const Evidence* e, const flag* last, Py_ssize_t t, Py_ssize_t count,
     const double* prior, double* filtered, double* predicted, double* product,  # out
@@ -66,7 +74,7 @@ cdef inline Py_ssize_t _glide_forward(
     cdef double scale, reached = 1.0
     while t < count and not last[t]:
         joint = ahead * vload(plain + index[t] * LANES)
-        ahead = _lane_product(joint, matrix, False)
+        ahead = _lane_product(joint, matrix)
         scale = 1.0 / vsum(joint)
         after = ahead * scale + padding
         if scale > 1e40 or vless(after, vsplat(SUNK)):
@@ -123,7 +131,7 @@ cdef inline Py_ssize_t _filter(
                 joint = joint * vload(prior + q * LANES)
                 vstore(row + q * LANES, joint)
             mass = mass + joint
-        _product(row, c.forward, width, False, after)
+        _product(row, c.forward, width, False, t, after)
         scale = 1.0 / vsum(mass)
         for q in range(width // LANES):
             vstore(row + q * LANES, vload(row + q * LANES) * scale)
@@ -172,7 +180,7 @@ cdef inline void _smooth_sunk(
             scale = later[j] / _inflow(c, log_filtered, j, &top)
             for at in range(c.first_source[j], c.first_source[j + 1]):
                 i = c.sources[at]
-                part = scale * exp(log_filtered[i] + c.log_backward[j * c.width + i] - top)
+                part = scale * exp(log_filtered[i] + c.log_inward[j * c.width + i] - top)
                 share[i] += part
                 counts[i * c.states + j] += part
             later[j] = 0.0
@@ -195,7 +203,7 @@ cdef inline Py_ssize_t _glide_backward(
         sums[i] = vsplat(0.0)
     while t >= 0 and not (last[t] | logged[t]):
         ratio = pulled * (row / vload(predicted + t * LANES))
-        pulled, row = _lane_product(ratio, matrix, False), vload(filtered + t * LANES)
+        pulled, row = _lane_product(ratio, matrix), vload(filtered + t * LANES)
         for i in range(LANES):
             sums[i] = ratio * filtered[t * LANES + i] + sums[i]
         if states == LANES:
@@ -242,7 +250,7 @@ cdef inline void _smooth(
             for q in range(width // LANES):
                 value = vsplat(1.0) / vmax(vload(ratio + q * LANES), vsplat(SUNK))
                 vstore(ratio + q * LANES, value * vload(later + q * LANES))
-            _product(ratio, c.backward, width, False, pulled)
+            _product(ratio, c.backward, width, False, t, pulled)
             for q in range(width // LANES):
                 value = vload(pulled + q * LANES) * vload(row + q * LANES)
                 if logged[t]:
@@ -274,11 +282,11 @@ cdef inline void _sample(
             _copy(row, width, weights)
         elif logged[t]:
             for i in range(width):
-                weights[i] = row[i] + c.log_backward[later * width + i]
+                weights[i] = row[i] + c.log_inward[later * width + i]
             _exponentiate(weights, _largest(weights, width), width, weights)
         else:
             for i in range(width):
-                weights[i] = row[i] * c.backward[later * width + i]
+                weights[i] = row[i] * c.inward[later * width + i]
         mass = 0.0
         for i in range(c.states):
             mass += weights[i]

@@ -22,6 +22,7 @@ cdef extern from *:
 
 cdef enum:
     ROWS = 4  # rows that share a load of the parameters
+    FEW = 6  # sums that stay in registers
     CHUNK = 64  # rows that stay in the first cache while each vector of components visits them
 
 
@@ -285,29 +286,43 @@ def moments(
     return _from_lanes(sums, components).reshape(components, -1, columns)
 
 
+cdef inline void _tally_few(
+    const Py_ssize_t* index, const double* weights, Py_ssize_t n, Py_ssize_t components,
+    const double* end, double* sums,
+) noexcept nogil:
+    # Sums in memory would wait on each other, so each row is added to all, times one or zero.
+    cdef double ones[2 * FEW]
+    cdef vec parts[FEW]
+    cdef vec row
+    cdef Py_ssize_t t, k
+    for k in range(FEW):
+        ones[k], ones[FEW + k], parts[k] = 0.0, k == 0, vsplat(0.0)
+    for t in range(n):
+        row = _load_some(weights + t * components, end)
+        for k in range(FEW):
+            parts[k] = row * ones[FEW + k - index[t]] + parts[k]
+    for k in range(FEW):
+        vstore(sums + k * LANES, parts[k])
+
+
 def tally(
     const Py_ssize_t[::1] index not None, const double[:, ::1] weights not None, Py_ssize_t kinds,
 ):
     """The sum of the rows of ``weights`` that have each index, with shape (kinds, components)."""
-    cdef Py_ssize_t n = index.shape[0], components = weights.shape[1], t, q
+    cdef Py_ssize_t n = index.shape[0], components = weights.shape[1], outside = 0, t, q
     require(weights.shape[0] == n and components > 0 and kinds > 0, "one row an index is needed")
     cdef Py_ssize_t vectors = (components + LANES - 1) // LANES
-    # A run of one index would wait on its own sum, so rows take turns among a few copies.
-    cdef Py_ssize_t copies = ROWS if kinds * vectors <= CHUNK else 1
-    cdef double[:, :, ::1] sums = np.zeros((copies, kinds, vectors * LANES))
+    result = np.zeros((max(kinds, FEW), vectors * LANES))
+    cdef double[:, ::1] sums = result
     cdef const double* end = &weights[0, 0] + n * components
-    cdef const double* row = &weights[0, 0]
-    cdef double* into
-    cdef bint inside = True
     with nogil:
         for t in range(n):
-            if <size_t>index[t] >= <size_t>kinds:
-                inside = False
-                break
-            into = &sums[t & (copies - 1), index[t], 0]
-            _accumulate(into, _load_some(row, end))
-            for q in range(1, vectors):
-                _accumulate(into + q * LANES, _load_some(row + q * LANES, end))
-            row += components
-    require(inside, "an index is out of range")
-    return np.add.reduce(sums)[:, :components]
+            outside |= index[t] | (kinds - 1 - index[t])
+        if outside >= 0 and vectors == 1 and kinds <= FEW:
+            _tally_few(&index[0], &weights[0, 0], n, components, end, &sums[0, 0])
+        elif outside >= 0:
+            for t in range(n):
+                for q in range(vectors):
+                    _accumulate(&sums[index[t], q * LANES], _load_some(&weights[t, q * LANES], end))
+    require(outside >= 0, "an index is out of range")
+    return result[:kinds, :components]

@@ -80,6 +80,11 @@ PRIMITIVE double vlargest(vec a) {
 PRIMITIVE vec vlane(vec a, int i) {
 #if LANES == 1
     return a;
+#elif LANES == 4
+    /* On AMD processors these two shuffles are quicker than one across the halves. */
+    vec half = i < 2 ? _mm256_permute2f128_pd(a, a, 0x00) : _mm256_permute2f128_pd(a, a, 0x11);
+    __asm__("" : "+x"(half));
+    return i % 2 ? _mm256_unpackhi_pd(half, half) : _mm256_unpacklo_pd(half, half);
 #else
     return vsplat(a[i]);
 #endif

@@ -17,12 +17,19 @@ from bayescore._core.validation import (
 )
 
 
-def _probabilities(name: str, values: ArrayLike) -> Vector:
+def as_probabilities(name: str, values: ArrayLike) -> Vector:
     array = as_floats(name, values)
     outside = ~((array >= 0) & (array <= 1))
     if outside.any():
         raise ValueError(f"{name} must lie between 0 and 1; got {array[outside].flat[0]}.")
     return array
+
+
+def as_points(x: ArrayLike) -> Vector:
+    values = as_floats("x", x)
+    if np.isnan(values).any():
+        raise ValueError("x has NaN; a density or probability needs a value.")
+    return values
 
 
 class Predictive(ABC):
@@ -65,7 +72,7 @@ class Predictive(ABC):
 
     def interval(self, confidence: ArrayLike = 0.95) -> tuple[Vector, Vector]:
         """The lower and upper ends of the equal-tailed interval."""
-        tail = (1 - _probabilities("confidence", confidence)) / 2
+        tail = (1 - as_probabilities("confidence", confidence)) / 2
         return self.ppf(tail), self.ppf(1 - tail)
 
 
@@ -86,10 +93,7 @@ class NormalPredictive(Predictive):
         return self._std.copy()
 
     def _standardised(self, x: ArrayLike) -> Vector:
-        values = as_floats("x", x)
-        if np.isnan(values).any():
-            raise ValueError("x has NaN; a density or probability needs a value.")
-        gap = values - self._mean
+        gap = as_points(x) - self._mean
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             return np.where(self._std > 0, gap / self._std, np.where(gap < 0, -np.inf, np.inf))
 
@@ -102,7 +106,7 @@ class NormalPredictive(Predictive):
         return ndtr(self._standardised(x))
 
     def ppf(self, q: ArrayLike) -> Vector:
-        return self._mean + self._std * np.where(self._std > 0, ndtri(_probabilities("q", q)), 0)
+        return self._mean + self._std * np.where(self._std > 0, ndtri(as_probabilities("q", q)), 0)
 
     def rvs(self, size: int | None = None, random_state: Seed = None) -> Matrix:
         shape = (len(self),) if size is None else (check_count("size", size, 0), len(self))

@@ -112,7 +112,7 @@ class Passes:
         merge: Callable[[Any, Any], Any],
         out: Matrix | None = None,
     ) -> tuple[float, Expectations]:
-        """Smooth, and hand each segment's probabilities to ``statistics``, which may not keep them."""
+        """Smooth, and lend each segment's probabilities to ``statistics``."""
         sequences = self._sequences
 
         def both(a: Expectations, b: Expectations) -> Expectations:

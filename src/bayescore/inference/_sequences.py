@@ -69,14 +69,13 @@ class Sequences:
         whole = rows.stop - rows.start <= self._whole
         return [rows] if whole else blocks(rows.stop, self._piece, rows.start)
 
-    def room(self, n_rows: int) -> tuple[chain.Sweep, Matrix]:
+    def sweep(self, n_rows: int) -> chain.Sweep:
         """Kept from group to group, as fresh pages would cost as much as the passes."""
         room = self._rooms
-        if len(getattr(room, "table", ())) < n_rows:
+        if not hasattr(room, "sweep") or len(room.sweep.spare) < n_rows:
             capacity = min(max(n_rows + n_rows // 4, 2 * self._piece), self._whole, self.n_rows)
             room.sweep = chain.Sweep(self.n_states, capacity)
-            room.table = np.empty((capacity, self.n_states))
-        return room.sweep, room.table
+        return room.sweep
 
     def within(self, marks: Indices, rows: slice, offset: int = 0) -> Indices:
         """The sorted ``marks``, less ``offset``, that lie in ``rows``, counted from its start."""
@@ -103,6 +102,7 @@ class Run:
 
     Only one segment's results are held. A backward pass gets the earlier ones again from the
     carries that were saved between them, so memory does not grow as rows × states.
+    Given a ``carry``, the rows are the middle of one sequence, and the last carry leads on.
     """
 
     def __init__(
@@ -119,17 +119,20 @@ class Run:
         self._best = best
         self._segments = sequences.segments(rows)
         self._shares: list[float] = []
+        self._ongoing = carry is not None
         self.carries = [tables.first_carry() if carry is None else carry]
-        self.sweep, self._table = sequences.room(self._segments[0].stop - rows.start)
+        self.sweep = sequences.sweep(self._segments[0].stop - rows.start)
 
     def room(self, segment: slice) -> Matrix:
         """A matrix of rows × states, which is free while the segment is yielded."""
-        return self._table[: segment.stop - segment.start]
+        return self.sweep.spare[: segment.stop - segment.start]
 
     def _advance(self, segment: slice, carry: Matrix) -> float:
         evidence = self._emissions(segment, self.room(segment))
         table, index = evidence if isinstance(evidence, Lookup) else (evidence, None)
         last = self._sequences.last_rows(segment)
+        if self._ongoing:
+            last[-1] = 0
         share, failed = self.sweep.forward(self._tables, table, index, last, carry, self._best)
         if failed >= 0:
             raise self._sequences.impossible(segment.start + failed)

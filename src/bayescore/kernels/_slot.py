@@ -46,7 +46,7 @@ def check_bounds(name: str, bounds: Any, size: int | None = None) -> tuple[Vecto
         low, high = np.broadcast_arrays(*(np.atleast_1d(as_floats(name, end)) for end in bounds))
         if size is not None:
             low, high = np.broadcast_to(low, size), np.broadcast_to(high, size)
-        valid = ((low >= 0) & (low <= high) & (high > 0) & np.isfinite(low)).all()
+        valid = bool(((low >= 0) & (low <= high) & (high > 0) & np.isfinite(low)).all())
     except (TypeError, ValueError):
         valid = False
     if not valid:

@@ -1,0 +1,113 @@
+"""The Poisson family, and the arithmetic that families of counts share."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+from scipy.special import digamma, gammaln, xlogy
+
+from bayescore._core.arrays import Indices, Matrix
+from bayescore.distributions._family import EMPTY, Block, Family, Setting, by_component, share
+from bayescore.distributions._mixture_predictive import MixturePredictive
+
+_LOG_FACTORIALS = gammaln(np.arange(1.0, 4097.0))
+
+
+def log_factorial(counts: Matrix) -> Matrix:
+    if counts.max(initial=0) < len(_LOG_FACTORIALS):
+        return _LOG_FACTORIALS[counts.astype(np.intp)]
+    return gammaln(counts + 1)
+
+
+def without_gaps(counts: Matrix) -> tuple[Matrix, np.ndarray | None]:
+    """The counts with zero for NaN, and which cells were seen unless all were."""
+    seen = ~np.isnan(counts)
+    return (counts, None) if seen.all() else (np.where(seen, counts, 0.0), seen)
+
+
+def power_sums(counts: Matrix, logs: Matrix, out: Matrix) -> Matrix:
+    """counts @ logs.T, where a count of zero makes nothing of a log of -inf."""
+    never = logs == -np.inf
+    np.matmul(counts, np.where(never, 0.0, logs).T, out=out)
+    if never.any():
+        out[counts @ never.T > 0] = -np.inf
+    return out
+
+
+class Poisson(Family):
+    """Independent columns of counts, of rate lambdas[k, d], each under a gamma prior."""
+
+    def __init__(self, n_components: int, lambdas: ArrayLike, setting: Setting) -> None:
+        self._rates = by_component("lambdas", lambdas, (n_components,))
+        if self._rates.min() < 0:
+            raise ValueError(f"lambdas must not be negative; got {self._rates.min()}.")
+        self.n_columns, self._method = self._rates.shape[1], setting.method("lambdas")
+        self._posterior: Matrix | None = None  # the shapes, then the rates
+        if setting.has_prior("lambdas"):
+            mean = np.where(setting.data.mean > 0, setting.data.mean, 1.0)
+            shape = setting.prior("lambdas_prior", 2.0, self._rates.shape, above=0)
+            rate = setting.prior("lambdas_weight", shape / mean, self._rates.shape, above=0)
+            self._prior = np.stack([shape, rate])
+            if self._method == "map" and shape.min() < 1:
+                raise ValueError(
+                    f"lambdas_prior must be at least 1, or the posterior has no mode; got "
+                    f"{shape.min()}. inference='variational' takes any positive value."
+                )
+
+    def _logs(self) -> Matrix:
+        if self._posterior is None:
+            return xlogy(1, self._rates)
+        return digamma(self._posterior[0]) - np.log(self._posterior[1])
+
+    def parameters(self) -> dict[str, Matrix]:
+        return {"lambdas": self._rates}
+
+    def log_density(self, block: Block, out: Matrix) -> Matrix:
+        counts, seen = without_gaps(block.floats())
+        power_sums(counts, self._logs(), out)
+        out -= self._rates.sum(axis=1) if seen is None else seen @ self._rates.T
+        out -= log_factorial(counts).sum(axis=1, keepdims=True)
+        return out
+
+    def statistics(self, block: Block, weights: Matrix) -> Matrix:
+        """The weighted counts, then the weights that went into each."""
+        counts, seen = without_gaps(block.floats())
+        return weights.T @ np.stack([counts, np.ones_like(counts) if seen is None else seen])
+
+    def updated(self, statistics: Matrix) -> Self:
+        if self._method == "fixed":
+            return self
+        counts, exposure = statistics if self._method == "ml" else statistics + self._prior
+        if self._method == "variational":
+            return self.replaced(_rates=counts / exposure, _posterior=statistics + self._prior)
+        if self._method == "map":
+            return self.replaced(_rates=(counts - 1) / exposure)
+        return self.replaced(
+            _rates=np.where(exposure > EMPTY, share(counts, exposure), self._rates)
+        )
+
+    def _log_gamma(self, shape: Matrix, rate: Matrix) -> float:
+        """The log density of gamma distributions at the rates, or its expectation."""
+        powers = (shape - 1) * np.where(shape == 1, 0.0, self._logs())
+        return (shape * np.log(rate) - gammaln(shape) + powers - rate * self._rates).sum()
+
+    def penalty(self) -> float:
+        if self._posterior is not None:
+            return self._log_gamma(*self._prior) - self._log_gamma(*self._posterior)
+        return self._log_gamma(*self._prior) if self._method == "map" else 0.0
+
+    def n_free(self) -> int:
+        return 0 if self._method == "fixed" else self._rates.size
+
+    def posterior_std(self) -> dict[str, Matrix]:
+        shape = np.inf if self._posterior is None else self._posterior[0]
+        return {"lambdas": self._rates / np.sqrt(shape)}
+
+    def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
+        return MixturePredictive(weights, stats.poisson, self._rates[:, column])
+
+    def sample(
+        self, components: Indices, covariates: Matrix, generator: np.random.Generator
+    ) -> np.ndarray:
+        return generator.poisson(self._rates[components])

@@ -1,0 +1,172 @@
+"""The contract of a distribution family, on which models with a latent class are built."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
+from bayescore._core.validation import as_floats
+from bayescore.distributions._mixture_predictive import MixturePredictive
+
+#: A component with less weight than this keeps its parameters, as the data say nothing of them.
+EMPTY = 1e-12
+
+
+class Block(NamedTuple):
+    """Rows of real numbers of any type. Covariates may be NaN only where all the values are."""
+
+    values: np.ndarray
+    covariates: Matrix | None = None
+
+    def floats(self) -> Matrix:
+        return np.ascontiguousarray(self.values, dtype=np.float64)
+
+    def blank(self) -> np.ndarray:
+        """Which rows have no value at all."""
+        rows = np.isnan(self.values[:, 0])
+        rows[rows] = np.isnan(self.values[rows]).all(axis=1)
+        return rows
+
+
+class Columns(NamedTuple):
+    """Where the data lie and how much they vary, which defaults and floors are relative to."""
+
+    mean: Vector
+    variance: Vector
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How a family learns. The default suits one that is only evaluated."""
+
+    inference: str = "ml"
+    fixed: Collection[str] = ()
+    priors: Mapping[str, Any] = field(default_factory=dict)  # by option; the rest are defaults
+    structure: Mapping[str, Matrix] = field(default_factory=dict)  # their zeros are permanent
+    columns: Columns | None = None
+    covariates: Columns | None = None
+    pooled: Mapping[str, Matrix] = field(default_factory=dict)  # one component's regression
+    variance_floor: float = 0.0
+
+    def method(self, name: str) -> str:
+        """How a parameter is learned: "fixed", "ml", "map" or "variational"."""
+        return "fixed" if name in self.fixed else self.inference
+
+    def has_prior(self, name: str) -> bool:
+        return self.method(name) in ("map", "variational")
+
+    @property
+    def data(self) -> Columns:
+        assert self.columns is not None, "priors need a summary of the data"
+        return self.columns
+
+    def prior(
+        self, name: str, default: ArrayLike, shape: tuple[int, ...], above: float = -np.inf
+    ) -> Matrix:
+        """The option ``name``, checked and broadcast."""
+        values = as_floats(name, self.priors.get(name, default))
+        if not (good := np.isfinite(values) & (values > above)).all():
+            limit = f" and above {above:g}" if above > -np.inf else ""
+            raise ValueError(f"{name} must be finite{limit}; got {values[~good].flat[0]}.")
+        if (*values.shape, 1) == shape:
+            values = values[..., None]
+        try:
+            return np.broadcast_to(values, shape)
+        except ValueError:
+            raise ValueError(
+                f"{name} must be a number, or broadcast to shape {shape}; got {values.shape}."
+            ) from None
+
+
+def shaped(name: str, values: ArrayLike, shape: tuple[int, ...], hint: str = "") -> Matrix:
+    """Finite values of the given shape, but for axes of length one."""
+    array = as_floats(name, values)
+    if [n for n in array.shape if n != 1] != [n for n in shape if n != 1] or 0 in shape:
+        raise ValueError(f"{name} must have shape {shape}{hint}; got {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite; got {array[~np.isfinite(array)][0]}.")
+    return array.reshape(shape)
+
+
+def by_component(name: str, values: ArrayLike, batch: tuple[int, ...]) -> Matrix:
+    """A row of values for each component. One column may come without its axis."""
+    array = as_floats(name, values)
+    return shaped(name, array, (*batch, array.shape[-1] if array.ndim > len(batch) else 1))
+
+
+def share(part: Matrix, whole: Matrix, least: float = 0.0) -> Matrix:
+    """part / whole, and zero where the whole is no more than ``least``."""
+    return part / np.where(whole > least, whole, np.inf)
+
+
+class Immutable:
+    """An update makes a new object, so that threads, and a step that is undone, see no change."""
+
+    def replaced(self, **changes: Any) -> Self:
+        """A copy with other attributes, and without what was cached."""
+        kind, new = type(self), object.__new__(type(self))
+        for name, value in (vars(self) | changes).items():
+            if not isinstance(getattr(kind, name, None), cached_property):
+                setattr(new, name, value)
+        return new
+
+
+class Family(Immutable, ABC):
+    """Distributions of one kind, one for each component.
+
+    After a variational update, ``log_density`` is the expected log density under the posterior,
+    and ``parameters`` are the posterior's centre.
+    """
+
+    n_columns: int
+    n_covariates = 0
+    #: Whether the last update held some variance at its floor.
+    floored = False
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Matrix]:
+        """The parameters by their public names."""
+
+    @abstractmethod
+    def log_density(self, block: Block, out: Matrix) -> Matrix | Lookup:
+        """log p(row | component), with missing cells integrated out. It may use ``out``."""
+
+    @abstractmethod
+    def statistics(self, block: Block, weights: Matrix) -> Any:
+        """What an update needs of the rows, with a weight for each row and component."""
+
+    def merge(self, first: Any, second: Any) -> Any:
+        """The statistics of two blocks together."""
+        return first + second
+
+    @abstractmethod
+    def updated(self, statistics: Any) -> Self:
+        """The M step: a point estimate, or a variational posterior."""
+
+    @abstractmethod
+    def penalty(self) -> float:
+        """What the objective adds to the likelihood: 0, the log prior, or minus the posterior's
+        divergence from the prior."""
+
+    @abstractmethod
+    def n_free(self) -> int:
+        """How many numbers an update may change."""
+
+    @abstractmethod
+    def posterior_std(self) -> dict[str, Matrix]:
+        """The variational posterior's standard deviations."""
+
+    @abstractmethod
+    def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
+        """The distribution of one column, with a row of component weights for each row."""
+
+    @abstractmethod
+    def sample(
+        self, components: Indices, covariates: Matrix, generator: np.random.Generator
+    ) -> np.ndarray:
+        """A row drawn from each of ``components``."""

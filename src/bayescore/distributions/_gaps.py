@@ -1,0 +1,70 @@
+"""Gaussian rows with missing cells, under a full covariance."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.workers import blocks
+from bayescore.distributions._covariance import LOG_TWO_PI, Covariances
+
+
+def _patterns(missing: np.ndarray) -> Iterator[tuple[Indices, Indices, Indices]]:
+    """Rows with equally many gaps, the distinct sets of their columns, and which set each has."""
+    sizes = missing.sum(axis=1)
+    for size in np.unique(sizes[sizes > 0]):
+        alike = np.flatnonzero(sizes == size)
+        for block in blocks(len(alike), 2**20 // size**2 + 1):
+            rows = alike[block]
+            packed = np.packbits(missing[rows], axis=1)
+            keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+            _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+            yield rows, np.nonzero(missing[rows[first]])[1].reshape(-1, size), which
+
+
+class Gaps:
+    """Conditions on the cells that were seen, in rows that have at least one.
+
+    With precision P and missing cells m, those cells have covariance C = inverse of P[m, m] and
+    mean -C (P r)[m], where the residual r is zero in them. Only matrices the size of the gap are
+    inverted, and all those of one size at once, so many patterns cost no more Python.
+    """
+
+    def __init__(self, missing: np.ndarray, covariances: Covariances) -> None:
+        self._missing, self._covariances = missing, covariances
+        self._groups = list(_patterns(missing))
+
+    def _fill(
+        self, k: int, residuals: Matrix
+    ) -> Iterator[tuple[Indices, Indices, Indices, Matrix]]:
+        """Write each gap's mean into ``residuals``, and yield each group with its covariances."""
+        if not self._groups:
+            return
+        # In units of each column's spread, as pivoting is misled by columns of unlike size.
+        scales = np.sqrt(self._covariances.variances[k])
+        whitener = self._covariances.whiteners[k] * scales
+        precision = whitener.T @ whitener
+        residuals[self._missing] = 0.0
+        pulled = (residuals / scales) @ precision
+        for rows, columns, which in self._groups:
+            spreads = np.linalg.inv(precision[columns[:, :, None], columns[:, None, :]])
+            cells, units = (rows[:, None], columns[which]), scales[columns]
+            residuals[cells] = -np.vecdot(spreads[which], pulled[cells][:, None]) * units[which]
+            yield rows, columns, which, spreads * units[:, :, None] * units[:, None, :]
+
+    def log_density(self, k: int, residuals: Matrix) -> Vector:
+        """The marginal log density of the seen cells. ``residuals`` is filled in."""
+        total = np.full(len(residuals), self._covariances.constants[k].sum())
+        for rows, columns, which, spreads in self._fill(k, residuals):
+            volumes = np.linalg.slogdet(spreads).logabsdet + columns.shape[1] * LOG_TWO_PI
+            total[rows] += volumes[which] / 2
+        white = residuals @ self._covariances.whiteners[k].T
+        return total - np.einsum("ij,ij->i", white, white) / 2
+
+    def complete(self, k: int, residuals: Matrix, weights: Vector) -> Matrix:
+        """Fill ``residuals`` in, and return the weighted sum of the gaps' covariances."""
+        total = np.zeros((residuals.shape[1],) * 2)
+        for rows, columns, which, spreads in self._fill(k, residuals):
+            sums = np.bincount(which, weights[rows])[:, None, None]
+            np.add.at(total, (columns[:, :, None], columns[:, None, :]), sums * spreads)
+        return total

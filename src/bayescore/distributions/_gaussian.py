@@ -1,0 +1,139 @@
+"""The Gaussian family, under a normal-inverse-Wishart prior."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from bayescore._core.arrays import Indices, Matrix
+from bayescore._native import families
+from bayescore.distributions._covariance import Covariances
+from bayescore.distributions._family import EMPTY, Block, Family, Setting, by_component, share
+from bayescore.distributions._gaps import Gaps
+from bayescore.distributions._mixture_predictive import MixturePredictive
+from bayescore.distributions._moments import Moments, moments
+
+
+class Gaussian(Family):
+    """N(means[k], covars[k]), with the prior means[k] ~ N(means_prior, covars[k] / means_weight).
+
+    ``batch`` is the shape in which the components are arranged.
+    """
+
+    def __init__(
+        self,
+        batch: tuple[int, ...],
+        kind: str,
+        means: ArrayLike,
+        covars: ArrayLike,
+        setting: Setting,
+    ) -> None:
+        means = by_component("means", means, batch)
+        self._shape, self.n_columns = means.shape, means.shape[-1]
+        self._means = means.reshape(-1, self.n_columns)
+        self._covariances = Covariances(kind, batch, self.n_columns, covars, setting)
+        self._method = setting.method("means")
+        self._prior_means, self._prior_weight = self._means, np.zeros((1, 1))
+        self._posterior_weight: Matrix | float = np.inf
+        if setting.has_prior("means"):
+            centre = setting.prior("means_prior", setting.data.mean, means.shape)
+            self._prior_means = centre.reshape(self._means.shape)
+            self._prior_weight = setting.prior("means_weight", 0.01, batch, above=0).reshape(-1, 1)
+
+    def parameters(self) -> dict[str, Matrix]:
+        return {"means": self._means.reshape(self._shape), "covars": self._covariances.values}
+
+    @cached_property
+    def _quadratic(self) -> families.Quadratic:
+        covariances = self._covariances
+        constants = covariances.constants - 0.5 / self._posterior_weight
+        total = constants.sum(axis=1, keepdims=True)
+        if covariances.dense:
+            rows, columns = np.tril_indices(self.n_columns)
+            parts = [total, covariances.whiteners[:, rows, columns] * np.sqrt(0.5)]
+        else:
+            parts = [np.sqrt(0.5 / covariances.variances), constants, total]
+        packed = np.ascontiguousarray(np.hstack([self._means, *parts]))
+        return families.Quadratic(packed, self.n_columns, covariances.dense)
+
+    def _gaps(self, values: Matrix) -> tuple[np.ndarray, Indices, Gaps] | None:
+        """The rows with any gap, those of them with a value too, and how to condition on it."""
+        if not self._covariances.dense or not (missing := np.isnan(values)).any():
+            return None
+        holed = missing.any(axis=1)
+        partial = np.flatnonzero(holed & ~missing.all(axis=1))
+        return holed, partial, Gaps(missing[partial], self._covariances)
+
+    def log_density(self, block: Block, out: Matrix) -> Matrix:
+        values = block.floats()
+        self._quadratic.fill(values, out)
+        if found := self._gaps(values):
+            holed, partial, gaps = found
+            out[holed], values = 0.0, values[partial]
+            doubts = (np.full(self._means.shape, 0.5) / self._posterior_weight).sum(axis=1)
+            for k, mean in enumerate(self._means):
+                out[partial, k] = gaps.log_density(k, values - mean) - doubts[k]
+        return out
+
+    def statistics(self, block: Block, weights: Matrix) -> Moments:
+        values = block.floats()
+        if not (found := self._gaps(values)):
+            return moments(values, weights, self._means, self._covariances.dense)
+        holed, partial, gaps = found
+        whole = moments(values[~holed], weights[~holed], self._means, dense=True)
+        values, parts, origin = values[partial], [], np.zeros((1, self.n_columns))
+        for k, mean in enumerate(self._means):
+            residuals, column = values - mean, weights[partial, k]
+            spread = gaps.complete(k, residuals, column)
+            part = moments(residuals, column[:, None], origin, dense=True)
+            parts.append(part._replace(scatter=part.scatter + spread))
+        return whole.merged(Moments(*map(np.concatenate, zip(*parts, strict=True))))
+
+    def merge(self, first: Moments, second: Moments) -> Moments:
+        return first.merged(second)
+
+    def updated(self, statistics: Moments) -> Self:
+        count, shift, scatter = statistics
+        weight, gap = count + self._prior_weight, self._prior_means - self._means
+        free = self._method != "fixed"
+        move = share(count * shift + self._prior_weight * gap, weight, EMPTY) * free
+        scatter = scatter + statistics.squares(count, shift - move)
+        scatter += statistics.squares(self._prior_weight, gap - move)
+        covariances = self._covariances.updated(scatter, count, int(free))
+        return self.replaced(
+            _means=np.ascontiguousarray(self._means + move),
+            _covariances=covariances,
+            _posterior_weight=weight if self._method == "variational" else np.inf,
+            floored=covariances.floored,
+        )
+
+    def penalty(self) -> float:
+        total = self._covariances.penalty()
+        if self._method in ("fixed", "ml"):
+            return total
+        gaps = (self._means - self._prior_means) * np.sqrt(self._prior_weight)
+        total -= self._covariances.squared_norm(gaps[:, None]) / 2
+        if self._method == "map":
+            return total + (self._covariances.constants + np.log(self._prior_weight) / 2).sum()
+        ratio = self._prior_weight / self._posterior_weight
+        return total - (ratio - 1 - np.log(ratio)).sum() / 2
+
+    def n_free(self) -> int:
+        return self._covariances.n_free() + (self._method != "fixed") * self._means.size
+
+    def posterior_std(self) -> dict[str, Matrix]:
+        if self._method == "fixed":
+            return {"means": np.zeros(self._shape)}
+        variances = self._covariances.expected_variances() / self._posterior_weight
+        return {"means": np.sqrt(variances).reshape(self._shape)}
+
+    def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
+        spreads = np.sqrt(self._covariances.variances[:, column])
+        return MixturePredictive(weights, stats.norm, self._means[:, column], spreads)
+
+    def sample(
+        self, components: Indices, covariates: Matrix, generator: np.random.Generator
+    ) -> Matrix:
+        return self._means[components] + self._covariances.noise(components, generator)

@@ -1,0 +1,305 @@
+"""The options that every HMM has, and fitting."""
+
+import math
+import warnings
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import validate_data
+
+from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.estimator import all_or_nothing
+from bayescore._core.memory import require_memory
+from bayescore._core.progress import Progress
+from bayescore._core.rows import column_names
+from bayescore._core.validation import (
+    Seed,
+    as_floats,
+    as_generator,
+    check_choice,
+    check_count,
+    check_number,
+)
+from bayescore._core.workers import count_workers, workers
+from bayescore.distributions._family import Block, Setting, shaped
+from bayescore.hmm._data import Data
+from bayescore.hmm._model import BaumWelch, Model
+from bayescore.hmm._queries import MaybeArray, Queries
+from bayescore.hmm._start import guess_states, guess_transitions, standardised, whitened
+from bayescore.inference._em import Climb, climb
+
+_PROBABILITIES = ("startprob", "transmat", "emissionprob", "weights")
+
+_COMMON_DOC = """
+    Other Parameters
+    ----------------
+    n_components : int
+        The number of states.
+    inference : "ml", "map" or "variational"
+        Maximum likelihood, the posterior's mode, or variational Bayes. The last two use priors.
+    startprob_init, transmat_init : array, optional
+        Starting values, as for each ``*_init``. A zero in them is structural, and stays zero.
+    startprob_prior, transmat_prior : float or array, optional
+        Dirichlet concentrations. The default is 1, or for "map" 1 + 1 / n_components.
+    fixed : list of str
+        Parameters that keep their starting values, such as ``["transmat"]``.
+    n_init : int
+        How many starts to try, unless the emissions' starting values are given.
+    max_iter : int
+        The most EM steps from each start.
+    tol : float
+        Stop at a step that gains less than this, in nats over all the data.
+    warm_start : bool
+        Go on from the fitted values, if there are any.
+    random_state : int or NumPy generator, optional
+    n_jobs : int, optional
+        Threads, which share out whole sequences. The results do not depend on it.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    startprob_, transmat_ : array
+        With the emissions' parameters, whose names end in an underscore too.
+    history_ : array of shape (n_iter_ + 1,)
+        The objective at the start and after each step of the run that won.
+    converged_ : bool
+    log_evidence_, evidence_kind_
+        The variational "lower bound", or else "BIC", which is ``-bic(X) / 2``.
+    posterior_std_ : dict or None
+        After variational Bayes, the standard deviation of each parameter but ``covars``.
+    """
+
+
+@dataclass(eq=False, repr=False)
+class BaseHMM(Queries):
+    n_components: int = 1
+    _: KW_ONLY
+    inference: str = "ml"
+    startprob_init: MaybeArray = None
+    transmat_init: MaybeArray = None
+    startprob_prior: MaybeArray = None
+    transmat_prior: MaybeArray = None
+    fixed: Collection[str] = ()
+    n_init: int = 4
+    max_iter: int = 500
+    tol: float = 1e-3
+    warm_start: bool = False
+    random_state: Seed = None
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    #: The share of a row that a start gives to states other than its guess.
+    _DOUBT: ClassVar[float] = 0.0
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__doc__ and cls.__module__.startswith("bayescore."):
+            cls.__doc__ = cls.__doc__.rstrip() + "\n" + _COMMON_DOC
+
+    @abstractmethod
+    def _pooled(self, data: Data, setting: Setting, given: Mapping[str, Any]) -> dict[str, Matrix]:
+        """Emission parameters that are the same for every state, and suit the data as a whole."""
+
+    def _summary(self, data: Data) -> dict[str, Any]:
+        """The fields of a ``Setting`` that come from the data."""
+        return {"columns": data.columns()}
+
+    def _views(self, sample: Block, generator: np.random.Generator) -> list[Matrix]:
+        """What :func:`guess_states` clusters."""
+        points = standardised(sample.floats())
+        spreads = np.hstack([points, standardised(np.abs(points))])
+        return [points, points, whitened(points), spreads]
+
+    def _emissions_from(
+        self,
+        sample: Block,
+        weights: Matrix,
+        parameters: Mapping[str, Matrix],
+        setting: Setting,
+        generator: np.random.Generator,
+    ) -> dict[str, Matrix]:
+        family = self._family(parameters, setting)
+        return family.updated(family.statistics(sample, weights)).parameters()
+
+    @classmethod
+    def _ready(cls, options: Mapping[str, Any], **parameters: ArrayLike) -> Self:
+        n_states = as_floats("startprob", parameters["startprob"]).size
+        self = cls(**{"n_components": n_states, **options})
+        model = self._model(parameters, Setting())
+        self._adopt(model, model.parameters())
+        self.n_features_in_ = model.family.n_columns
+        return self
+
+    def _adopt(self, model: Model, given: Mapping[str, Matrix]) -> None:
+        for name, values in model.parameters().items():
+            setattr(self, f"{name}_", np.array(values, order="C"))
+        self._structure = {name: given[name].copy() for name in _PROBABILITIES if name in given}
+
+    def _priors(self) -> dict[str, Any]:
+        check_choice("inference", self.inference, ("ml", "map", "variational"))
+        priors = {
+            name: value
+            for name, value in vars(self).items()
+            if name.endswith(("_prior", "_weight")) and value is not None
+        }
+        if priors and self.inference == "ml":
+            raise ValueError(
+                f"{next(iter(priors))} is set, but inference='ml' uses no prior. "
+                "Choose inference='map' or 'variational'."
+            )
+        return priors
+
+    def _check_options(self) -> None:
+        n_states = check_count("n_components", self.n_components)
+        require_memory(12 * n_states**2, f"A chain of {n_states:,} states", "Lower n_components.")
+        check_count("n_init", self.n_init)
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol, zero=True)
+        check_choice("warm_start", self.warm_start, (True, False))
+        count_workers(self.n_jobs)
+
+    def _plan(self, data: Data, warm: bool) -> tuple[Setting, dict[str, Matrix], dict[str, Matrix]]:
+        """How to learn, the parameters to start from, and those of them that the user gave."""
+        n_states, suffix = self.n_components, "_" if warm else "_init"
+        given = {name: getattr(self, name + suffix) for name in self._names()}
+        given = {name: values for name, values in given.items() if values is not None}
+        for name in set(self._fixed()) - set(given):
+            raise ValueError(f"fixed lists {name!r}, so give its value as {name}_init.")
+        self._check_values(data, None)
+        if not data.n_observed:
+            raise ValueError(
+                "X has no value to learn from: every row is missing or lacks its lags."
+            )
+        setting = Setting(self.inference, self._fixed(), self._priors(), **self._summary(data))
+        pooled = self._pooled(data, setting, given) | {
+            "startprob": np.full(n_states, 1 / n_states),
+            "transmat": 0.5 * np.eye(n_states) + 0.5 / n_states,
+        }
+        given = {name: shaped(name + suffix, given[name], pooled[name].shape) for name in given}
+        return replace(setting, structure=self._zeros() if warm else given), pooled | given, given
+
+    def _starts(
+        self, data: Data, setting: Setting, parameters: dict[str, Matrix], given: dict[str, Matrix]
+    ) -> Iterator[Model]:
+        generator, model = as_generator(self.random_state), self._model(parameters, setting)
+        self._match(data, model.family)
+        if self._EMISSIONS[0] in given:
+            yield model
+            return
+        n_states, rows = self.n_components, data.sample_rows()
+        sample = data.block(rows)
+        views = self._views(sample, generator)
+        # The default priors keep what the sample happens to lack from being impossible.
+        cautious = replace(setting, inference="map", fixed=list(given), priors={})
+        settled = n_states == 1 or (data.known is not None and data.known.min() >= 0)
+        for attempt in range(1 if settled and "weights" not in parameters else self.n_init):
+            labels = guess_states(data, rows, views, parameters["transmat"], attempt, generator)
+            weights = self._weights(labels, generator)
+            guess = self._emissions_from(sample, weights, parameters, cautious, generator)
+            guess["transmat"] = guess_transitions(labels, n_states)
+            yield self._model(parameters | guess | given, setting)
+
+    def _weights(self, labels: Indices, generator: np.random.Generator) -> Matrix:
+        sure = np.eye(self.n_components + 1)[labels, :-1]
+        noise = generator.dirichlet(np.ones(self.n_components), len(labels)) if self._DOUBT else 0
+        return (1 - self._DOUBT) * sure + self._DOUBT * noise * sure.any(axis=1, keepdims=True)
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: MaybeArray = None,
+        *,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> Self:
+        """Learn the parameters by EM, and keep the best of the starts.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_columns), or (n_rows,)
+            One row a step. NaN is a missing cell.
+        y : array of shape (n_rows,), optional
+            The known states, and -1 where they are unknown.
+        lengths : array of int, optional
+            The lengths of the sequences that are stacked in X. The default is one sequence.
+        covariates : array or data frame of shape (n_rows, n_covariates), optional
+            For the regression models.
+        """
+        self._check_options()
+        warm = self.warm_start and self.__sklearn_is_fitted__()
+        with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
+            if not warm and hasattr(self, "covariate_names_in_"):
+                delattr(self, "covariate_names_in_")
+            data = self._data(X, y, lengths, covariates)
+            named = warm and hasattr(self, "feature_names_in_")
+            validate_data(self, X, reset=not named, skip_check_array=True, ensure_2d=False)
+            self.n_features_in_ = data.n_columns
+            if (names := column_names(covariates)) is not None:
+                self.covariate_names_in_ = names
+            setting, parameters, given = self._plan(data, warm)
+            best = None
+            for attempt, model in enumerate(self._starts(data, setting, parameters, given), 1):
+                progress.stage(f"start {attempt}")
+                learner = BaumWelch(model, data, pool)
+                if self.inference == "variational":
+                    learner = learner.updated(learner.gather()[1])  # a start has no posterior
+                run = climb(
+                    learner,
+                    tol=self.tol,
+                    max_iter=self.max_iter,
+                    n_values=data.values.size,
+                    rival=best.value if best else -math.inf,
+                    report=progress.step,
+                )
+                best = run if best is None or run.value > best.value else best
+            assert best is not None
+            self._adopt(best.learner.model, setting.structure)
+            self._record(best, data)
+        for message, category in self._cautions(best):
+            warnings.warn(f"{type(self).__name__} {message}", category, stacklevel=2)
+        return self
+
+    def _record(self, run: Climb, data: Data) -> None:
+        model = run.learner.model
+        self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
+        self.converged_, self.data_fingerprint_ = run.converged, data.fingerprint()
+        self.log_evidence_, self.evidence_kind_ = run.value, "lower bound"
+        self.posterior_std_ = model.posterior_std() if self.inference == "variational" else None
+        if self.inference != "variational":
+            self.log_evidence_ -= model.penalty() + model.n_free() * math.log(data.n_observed) / 2
+            self.evidence_kind_ = "BIC"
+
+    def _cautions(self, run: Climb) -> Iterator[tuple[str, type[Warning]]]:
+        if run.fall:
+            yield (
+                f"stopped, because a step lowered the objective by {run.fall:.3g}: float64 cannot "
+                "resolve these data any further. The values from before that step are kept.",
+                ConvergenceWarning,
+            )
+        elif not run.converged:
+            yield (
+                f"stopped before a step gained less than tol={self.tol}. Raise max_iter (now "
+                f"{self.max_iter}) or tol.",
+                ConvergenceWarning,
+            )
+        rows = run.statistics.start_counts + run.statistics.transition_counts.sum(axis=0)
+        # Variational Bayes empties the states that it does not need, by design.
+        if self.inference != "variational" and len(empty := np.flatnonzero(rows < 1e-6)):
+            yield (
+                f"has no rows in {', '.join(f'state {k}' for k in empty)}, so the data say nothing "
+                "of the values there. Use fewer states, or other starting values.",
+                UserWarning,
+            )
+        if run.learner.model.family.floored:
+            yield (
+                "reached the variance floor: a state has collapsed onto repeated values, or "
+                "columns are constant or collinear. The likelihood then depends on variance_floor. "
+                "Use fewer states or inference='map', or lower the floor if the noise is so small.",
+                UserWarning,
+            )

@@ -1,0 +1,104 @@
+"""One set of parameters of an HMM, and the same bound to data for the EM loop."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
+from bayescore._core.workers import Workers
+from bayescore._native import chain as native
+from bayescore.distributions._dirichlet import Probabilities
+from bayescore.distributions._family import Family
+from bayescore.hmm._data import Data
+from bayescore.inference._passes import Expectations, Passes
+from bayescore.inference._sequences import Emissions
+
+
+@dataclass(frozen=True)
+class Model:
+    start: Probabilities
+    transitions: Probabilities
+    family: Family
+
+    def parameters(self) -> dict[str, Matrix]:
+        chain = {"startprob": self.start.values, "transmat": self.transitions.values}
+        return chain | self.family.parameters()
+
+    def posterior_std(self) -> dict[str, Matrix]:
+        chain = {"startprob": self.start.std(), "transmat": self.transitions.std()}
+        return chain | self.family.posterior_std()
+
+    def penalty(self) -> float:
+        return float(self.start.penalty() + self.transitions.penalty() + self.family.penalty())
+
+    def n_free(self) -> int:
+        return self.start.n_free() + self.transitions.n_free() + self.family.n_free()
+
+    def emissions(self, data: Data) -> Emissions:
+        def evaluate(rows: slice, room: Matrix) -> Matrix | Lookup:
+            table = self.family.log_density(data.block(rows), room)
+            if data.known is None:
+                return table
+            if isinstance(table, Lookup):
+                table = table.table.take(table.picks, axis=0, out=room)
+            labelled = np.flatnonzero(data.known[rows] >= 0)
+            cells = labelled, data.known[rows][labelled]
+            kept = table[cells]
+            table[labelled] = -np.inf
+            table[cells] = kept
+            return table
+
+        return evaluate
+
+    def passes(self, data: Data, pool: Workers) -> Passes:
+        chain = self.start.effective(), self.transitions.effective()
+        return Passes(*chain, self.emissions(data), data.sequences, pool)
+
+    def walk(self, first: Vector, last: np.ndarray, generator: np.random.Generator) -> Indices:
+        """Simulate states. A sequence starts from ``first`` and ends at a row marked ``last``."""
+        states = np.empty(len(last), np.intp)
+        sums = np.cumsum(np.vstack([self.transitions.values, first]), axis=1)
+        native.walk(sums, generator.random(len(last)), last, states)
+        return states
+
+    def long_run(self) -> Vector:
+        """The limit of the average state probabilities, from the start probabilities."""
+        # Waiting half the time removes cycles. Squaring subtracts nothing, so the rarest
+        # transitions keep their digits, and 2^1100 steps outlast any that a float can hold.
+        power = (self.transitions.values + np.eye(len(self.start.values))) / 2
+        for _ in range(1100):
+            before, power = power, power @ power
+            power /= power.sum(axis=1, keepdims=True)
+            if np.allclose(power, before, rtol=1e-13, atol=0):
+                break
+        return self.start.values @ power
+
+
+@dataclass(frozen=True)
+class BaumWelch:
+    model: Model
+    data: Data
+    pool: Workers
+
+    def gather(self) -> tuple[float, Expectations]:
+        """The E step, with the log likelihood alone."""
+        family, data = self.model.family, self.data
+        return self.model.passes(data, self.pool).expectations(
+            lambda rows, weights: family.statistics(data.block(rows), weights), family.merge
+        )
+
+    def expect(self) -> tuple[float, Expectations]:
+        value, expectations = self.gather()
+        return value + self.model.penalty(), expectations
+
+    def objective(self) -> float:
+        return self.model.passes(self.data, self.pool).log_likelihood() + self.model.penalty()
+
+    def updated(self, statistics: Expectations) -> Self:
+        model = Model(
+            self.model.start.updated(statistics.start_counts),
+            self.model.transitions.updated(statistics.transition_counts),
+            self.model.family.updated(statistics.statistics),
+        )
+        return replace(self, model=model)

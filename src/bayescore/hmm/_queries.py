@@ -1,0 +1,344 @@
+"""What an HMM answers once it has parameters."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.memory import require_memory
+from bayescore._core.rows import as_table, column_names
+from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.workers import workers
+from bayescore.distributions import Predictive
+from bayescore.distributions._dirichlet import Probabilities
+from bayescore.distributions._family import Family, Setting, shaped
+from bayescore.hmm._data import Data, check_covariates, check_known_states
+from bayescore.hmm._model import Model
+from bayescore.hmm._online import Forecast, OnlineFilter, simulate
+from bayescore.inference._passes import BestPath, Passes
+from bayescore.inference._sequences import ImpossibleSequenceError, Sequences, sequence_ends
+
+MaybeArray = ArrayLike | None
+
+
+class Queries(BaseEstimator, ABC):
+    """The fitted attributes are the model: they are read, and checked, at every call."""
+
+    #: The emissions' parameters. The first is the one that tells the states apart.
+    _EMISSIONS: ClassVar[tuple[str, ...]]
+    n_components: int
+    n_jobs: int | None
+    fixed: Any
+
+    @abstractmethod
+    def _family(self, parameters: Mapping[str, Any], setting: Setting) -> Family: ...
+
+    def _check_values(self, data: Data, family: Any) -> None:
+        """Refuse values that the emissions cannot produce. ``family`` is None before a fit."""
+
+    def _n_lags(self) -> int:
+        return 0
+
+    def _names(self) -> tuple[str, ...]:
+        return "startprob", "transmat", *self._EMISSIONS
+
+    def _fixed(self) -> list[str]:
+        several = isinstance(self.fixed, list | tuple | set | frozenset | np.ndarray)
+        names = list(self.fixed) if several else [] if self.fixed is None else [self.fixed]
+        if any(name not in self._names() for name in names):
+            raise ValueError(f"fixed must list names among {self._names()}; got {self.fixed!r}.")
+        return names
+
+    def _model(self, parameters: Mapping[str, Any], setting: Setting) -> Model:
+        n = check_count("n_components", self.n_components)
+        return Model(
+            Probabilities("startprob", shaped("startprob", parameters["startprob"], (n,)), setting),
+            Probabilities("transmat", shaped("transmat", parameters["transmat"], (n, n)), setting),
+            self._family(parameters, setting),
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return all(hasattr(self, f"{name}_") for name in self._names())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.one_d_array = True
+        return tags
+
+    def _fitted_model(self, setting: Setting = Setting()) -> Model:  # noqa: B008
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._model({name: getattr(self, f"{name}_") for name in self._names()}, setting)
+
+    def _data(
+        self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
+    ) -> Data:
+        values, n_states = as_table(X, "X"), check_count("n_components", self.n_components)
+        return Data(
+            values,
+            check_covariates(covariates, len(values), getattr(self, "covariate_names_in_", None)),
+            Sequences(sequence_ends(lengths, len(values)), n_states),
+            check_known_states(y, len(values), n_states),
+            self._n_lags(),
+            column_names(X),
+        )
+
+    def _match_covariates(self, family: Family, found: int, name: str = "covariates") -> None:
+        needed = family.n_covariates - self._n_lags() * family.n_columns
+        if needed < 0:
+            raise ValueError(f"coef has too few columns for n_lags={self._n_lags()}.")
+        if found != needed:
+            wanted = f"needs {name}= with {needed} column(s)" if needed else f"takes no {name}"
+            raise ValueError(f"This {type(self).__name__} {wanted}; got {found}.")
+
+    def _covariates(self, model: Model, covariates: MaybeArray, n_rows: int, name: str) -> Matrix:
+        names = getattr(self, "covariate_names_in_", None)
+        table = check_covariates(covariates, n_rows, names, name)
+        self._match_covariates(model.family, table.shape[1], name)
+        return table
+
+    def _match(self, data: Data, family: Family) -> None:
+        self._check_values(data, family)
+        if data.n_columns != family.n_columns:
+            raise ValueError(
+                f"X has {data.n_columns} features, but {type(self).__name__} is expecting "
+                f"{family.n_columns} features as input, with one row a step."
+            )
+        self._match_covariates(family, data.covariates.shape[1])
+
+    def _checked(
+        self, model: Model, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
+    ) -> Data:
+        data = self._data(X, y, lengths, covariates)
+        if hasattr(self, "feature_names_in_"):
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        self._match(data, model.family)
+        return data
+
+    @contextmanager
+    def _passes(
+        self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
+    ) -> Iterator[Passes]:
+        model = self._fitted_model()
+        data = self._checked(model, X, y, lengths, covariates)
+        with workers(self.n_jobs) as pool:
+            yield model.passes(data, pool)
+
+    def log_likelihood(
+        self,
+        X: ArrayLike,
+        y: MaybeArray = None,
+        *,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> float:
+        """Return the log probability of X and of any known states; -inf if they are impossible."""
+        try:
+            with self._passes(X, y, lengths, covariates) as passes:
+                return passes.log_likelihood()
+        except ImpossibleSequenceError:
+            return -math.inf
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: MaybeArray = None,
+        *,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> float:
+        """Return the total log likelihood."""
+        return self.log_likelihood(X, y, lengths=lengths, covariates=covariates)
+
+    def decode(
+        self,
+        X: ArrayLike,
+        *,
+        y: MaybeArray = None,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> BestPath:
+        """Return the log probability of the data with the most probable path, and that path."""
+        with self._passes(X, y, lengths, covariates) as passes:
+            return passes.viterbi()
+
+    def predict(
+        self,
+        X: ArrayLike,
+        *,
+        y: MaybeArray = None,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> Indices:
+        """Return the most probable path of states."""
+        return self.decode(X, y=y, lengths=lengths, covariates=covariates).states
+
+    def predict_proba(
+        self,
+        X: ArrayLike,
+        *,
+        y: MaybeArray = None,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> Matrix:
+        """Return each row's state probabilities, given its whole sequence."""
+        with self._passes(X, y, lengths, covariates) as passes:
+            return passes.smooth().probabilities
+
+    def filter(
+        self,
+        X: ArrayLike,
+        *,
+        y: MaybeArray = None,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> Matrix:
+        """Return each row's state probabilities, given that row and the earlier ones."""
+        with self._passes(X, y, lengths, covariates) as passes:
+            return passes.filter().probabilities
+
+    def sample_paths(
+        self,
+        X: ArrayLike,
+        *,
+        n_draws: int = 1,
+        y: MaybeArray = None,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+        random_state: Seed = None,
+    ) -> Indices:
+        """Draw paths of states from their posterior, as an array of shape (n_draws, n_rows)."""
+        with self._passes(X, y, lengths, covariates) as passes:
+            return passes.sample_paths(n_draws, random_state)
+
+    def predict_distribution(
+        self,
+        X: ArrayLike,
+        *,
+        column: int | str | None = None,
+        y: MaybeArray = None,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> Predictive:
+        """Return the distribution of each row given the rows before it, for one ``column``.
+
+        An autoregression leaves out the rows that lack any of their lags.
+        """
+        model = self._fitted_model()
+        data = self._checked(model, X, y, lengths, covariates)
+        names = [] if data.names is None else list(data.names)
+        if column is None and data.n_columns == 1:
+            column = 0
+        index = names.index(column) if column in names else column
+        if not (isinstance(index, int | np.integer) and 0 <= index < data.n_columns):
+            raise ValueError(
+                f"column must be the name or number of one of the {data.n_columns} columns of X; "
+                f"got {column!r}."
+            )
+        with workers(self.n_jobs) as pool:
+            filtered = model.passes(data, pool).filter().probabilities
+        weights = np.empty_like(filtered)
+        np.matmul(filtered[:-1], model.transitions.values, out=weights[1:])
+        weights[data.sequences.starts] = model.start.values
+        inputs = data.covariates
+        if data.n_lags:
+            inputs = np.asarray(data.block(slice(None)).covariates)
+            complete = ~np.isnan(inputs).any(axis=1)
+            weights, inputs = weights[complete], inputs[complete]
+        return model.family.marginal(weights, inputs, int(index))
+
+    def online_filter(self) -> OnlineFilter:
+        """Return a filter at the start of a sequence, to be given rows as they arrive."""
+        return OnlineFilter(self)
+
+    def forecast(
+        self,
+        X: ArrayLike,
+        n_steps: int = 1,
+        *,
+        y: MaybeArray = None,
+        covariates: MaybeArray = None,
+        future_covariates: MaybeArray = None,
+        n_draws: int = 1000,
+        random_state: Seed = 0,
+    ) -> Forecast:
+        """Return the distribution of each of the ``n_steps`` rows that follow the sequence X.
+
+        It is exact, but for an autoregression past one step, which averages ``n_draws`` paths.
+        """
+        follower = self.online_filter()
+        follower._advance(self._checked(follower._chain()[0], X, y, None, covariates), None)
+        return follower.forecast(
+            n_steps, future_covariates=future_covariates, n_draws=n_draws, random_state=random_state
+        )
+
+    def sample(
+        self, n_samples: int = 1, *, covariates: MaybeArray = None, random_state: Seed = None
+    ) -> tuple[np.ndarray, Indices]:
+        """Simulate one sequence, and return its rows and its states.
+
+        An autoregression starts from the level at which its first state would rest.
+        """
+        model, generator = self._fitted_model(), as_generator(random_state)
+        n_samples, family = check_count("n_samples", n_samples), model.family
+        size = 3 + family.n_columns * (3 + family.n_covariates)
+        require_memory(n_samples * size, f"{n_samples:,} rows", "Simulate fewer at a time.")
+        inputs = self._covariates(model, covariates, n_samples, "covariates")
+        states = model.walk(model.start.values, np.zeros(n_samples, np.uint8), generator)
+        lags = np.empty(0)
+        if n_lags := self._n_lags():
+            coef, intercept = (
+                family.parameters()[name][states[0]] for name in ("coef", "intercept")
+            )
+            own, other = np.hsplit(coef, [n_lags * family.n_columns])
+            kept = np.eye(family.n_columns) - sum(np.hsplit(own, n_lags))
+            lags = np.tile(np.linalg.lstsq(kept, intercept + other @ inputs[0])[0], n_lags)
+        return simulate(model, states[None], inputs, lags, generator)[0][0], states
+
+    def stationary_distribution(self) -> Vector:
+        """Return the long-run share of each state. Where it depends on the start, that is used."""
+        return self._fitted_model().long_run()
+
+    def _penalised(
+        self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
+    ) -> tuple[float, int, int]:
+        model = self._fitted_model(Setting(fixed=self._fixed(), structure=self._zeros()))
+        n_rows = max(self._checked(model, X, y, lengths, covariates).n_observed, 1)
+        return -2 * self.score(X, y, lengths=lengths, covariates=covariates), model.n_free(), n_rows
+
+    def _zeros(self) -> dict[str, Matrix]:
+        """Values whose zeros are structural, and not merely learned."""
+        now = self._fitted_model().parameters()
+        kept = getattr(self, "_structure", now)
+        return {name: kept[name] for name in kept if kept[name].shape == now[name].shape}
+
+    def aic(
+        self,
+        X: ArrayLike,
+        y: MaybeArray = None,
+        *,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> float:
+        """Return -2 log likelihood + 2 p. Fixed parameters and structural zeros are not in p."""
+        deviance, n_free, _ = self._penalised(X, y, lengths, covariates)
+        return deviance + 2 * n_free
+
+    def bic(
+        self,
+        X: ArrayLike,
+        y: MaybeArray = None,
+        *,
+        lengths: MaybeArray = None,
+        covariates: MaybeArray = None,
+    ) -> float:
+        """Return -2 log likelihood + p log n, where n counts the rows that have a value."""
+        deviance, n_free, n_rows = self._penalised(X, y, lengths, covariates)
+        return deviance + n_free * math.log(n_rows)

@@ -1,0 +1,93 @@
+"""Guesses at the state of each row of a sample, from which a fit starts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.vq import vq
+from scipy.ndimage import uniform_filter1d
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import kmeans_plusplus
+
+from bayescore._core.arrays import Indices, Matrix
+from bayescore._native import families
+from bayescore.hmm._data import Data
+
+# Rows averaged before clustering, by attempt. Averages find regimes that single rows hide.
+_WINDOWS = (1, 9, 3, 27)
+
+
+def standardised(values: Matrix) -> Matrix:
+    """Zero mean and unit variance in each column, with zero for a missing cell."""
+    seen = ~np.isnan(values)
+    counts = np.maximum(seen.sum(axis=0), 1)
+    gaps = np.where(seen, values - np.nansum(values, axis=0) / counts, 0.0)
+    spreads = np.sqrt((gaps**2).sum(axis=0) / counts)
+    return gaps / np.where(spreads > 0, spreads, 1.0)
+
+
+def whitened(points: Matrix) -> Matrix:
+    """Without correlations, which can hide a difference between states."""
+    left, sizes, _ = np.linalg.svd(points, full_matrices=False)
+    return left * np.minimum(sizes, 0.01 * np.sqrt(len(points)))
+
+
+def cluster(points: Matrix, n_clusters: int, generator: np.random.Generator) -> Indices:
+    """k-means labels. scikit-learn's own loop runs OpenMP, which is not safe across a fork."""
+    if len(points) <= n_clusters:
+        return np.arange(len(points))
+    points = np.ascontiguousarray(points)
+    seed, trials = int(generator.integers(2**31)), 4 + 2 * int(np.log(n_clusters))
+    centres, _ = kmeans_plusplus(points, n_clusters, random_state=seed, n_local_trials=trials)
+    for _ in range(10):
+        labels = vq(points, centres, check_finite=False)[0].astype(np.intp)
+        sizes = np.bincount(labels, minlength=n_clusters)[:, None]
+        sums = families.tally(labels, points, n_clusters)
+        centres = np.where(sizes > 0, sums / np.maximum(sizes, 1), centres)
+    return labels
+
+
+def _pairs(first: np.ndarray, second: np.ndarray, n_states: int) -> Matrix:
+    """How often each pair of states occurs. -1 is no state."""
+    counts = np.zeros((n_states + 1, n_states + 1))
+    np.add.at(counts, (first, second), 1.0)
+    return counts[:-1, :-1]
+
+
+def guess_states(
+    data: Data,
+    rows: Indices,
+    views: Sequence[Matrix],
+    transmat: Matrix,
+    attempt: int,
+    generator: np.random.Generator,
+) -> Indices:
+    """A state for each of ``rows``, or -1.
+
+    ``views`` are descriptions of the rows, which the attempts cluster in turn.
+    """
+    n_states = len(transmat)
+    known = np.full(len(rows), -1) if data.known is None else data.known[rows].astype(np.intp)
+    if attempt == 0 and len(np.unique(known[known >= 0])) == n_states:
+        return known
+    steps, lengths = data.positions(rows)
+    left_to_right = not np.tril(transmat, -1).any() and np.triu(transmat, 1).any()
+    if left_to_right and attempt == 0:
+        labels = steps * n_states // lengths
+    else:
+        points = views[attempt % len(views)]
+        window = min(_WINDOWS[attempt % len(_WINDOWS)], len(rows) // (4 * n_states))
+        points = uniform_filter1d(points, window, axis=0) if window > 1 else points
+        labels = cluster(points, n_states, generator)
+        if left_to_right:
+            sizes = np.bincount(labels, minlength=n_states)
+            times = np.bincount(labels, steps / lengths, n_states) / np.maximum(sizes, 1)
+            labels = times.argsort().argsort()[labels]
+    if known.max() >= 0:
+        labels = linear_sum_assignment(_pairs(labels, known, n_states), maximize=True)[1][labels]
+    return np.where(known >= 0, known, labels)
+
+
+def guess_transitions(labels: Indices, n_states: int) -> Matrix:
+    """The labels' own, moved towards uniform: EM is slow to raise a tiny probability."""
+    counts = _pairs(labels[:-1], labels[1:], n_states) + 1 / n_states
+    return 0.9 * counts / counts.sum(axis=1, keepdims=True) + 0.1 / n_states
