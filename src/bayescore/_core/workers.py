@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, reduce
 from numbers import Integral
@@ -94,6 +94,54 @@ class _SingleThreadedBlas:
 _single_threaded_blas = _SingleThreadedBlas()
 
 
+class _Fold:
+    """Threads take the next block and merge what is due themselves, so none waits to be woken."""
+
+    def __init__(self, statistics: Callable, merge: Callable, items: list, ahead: int) -> None:
+        self._statistics, self._merge, self._items, self._ahead = statistics, merge, items, ahead
+        self._taken, self._merged, self._limit = 0, 0, len(items)
+        self._waiting: dict[int, Any] = {}
+        self._errors: dict[int, BaseException] = {}
+        self._total: Any = None
+        self._changed = threading.Condition()
+
+    def _take(self) -> int | None:
+        with self._changed:
+            while self._merged + self._ahead <= self._taken < self._limit:
+                self._changed.wait()
+            self._taken += 1
+            return self._taken - 1 if self._taken <= self._limit else None
+
+    def _finish(self, number: int, result: Any) -> None:
+        with self._changed:
+            self._waiting[number] = result
+            while self._merged in self._waiting:
+                result = self._waiting.pop(self._merged)
+                self._total = self._merge(self._total, result) if self._merged else result
+                self._merged += 1
+            self._changed.notify_all()
+
+    def work(self) -> None:
+        while (number := self._take()) is not None:
+            try:
+                self._finish(number, self._statistics(self._items[number]))
+            except BaseException as error:
+                self._errors[number] = error
+                self.stop()
+                if not isinstance(error, Exception):
+                    raise
+
+    def stop(self) -> None:
+        with self._changed:
+            self._limit = 0
+            self._changed.notify_all()
+
+    def result(self) -> Any:
+        if self._errors:
+            raise self._errors[min(self._errors)]  # the one that a single thread would meet
+        return self._total
+
+
 class Workers:
     """Runs functions of blocks. Get one from :func:`workers`; a bare one is serial."""
 
@@ -124,9 +172,28 @@ class Workers:
         statistics: Callable[[Block], Result],
         merge: Callable[[Result, Result], Result],
         items: Iterable[Block],
+        *,
+        backlog: int = 1,
     ) -> Result:
-        """Merge the statistics of the blocks, from first to last."""
-        return reduce(merge, self.map(statistics, items))
+        """Merge the statistics of the blocks, from first to last.
+
+        Up to ``backlog`` results wait for a slow block before the other threads do.
+        """
+        items = list(items)
+        if self._pool is None or len(items) < 2:
+            return reduce(merge, map(statistics, items))
+        fold = _Fold(statistics, merge, items, self.count + backlog)
+        helpers = [self._pool.submit(fold.work) for _ in range(min(self.count, len(items)) - 1)]
+        try:
+            fold.work()
+            wait(helpers)
+        finally:
+            fold.stop()
+        return fold.result()
+
+    def later(self, function: Callable[[], Result]) -> Callable[[], Result]:
+        """Start a function on a spare thread, if there is one. Call the result for its value."""
+        return function if self._pool is None else self._pool.submit(function).result
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from libc.string cimport memcpy, memset
 from bayescore._native.chain_max cimport _maximize, _trace_back
 from bayescore._native.chain_rows cimport (
     CHUNK, LEAST_TRANSITION, NARROW, Evidence, Tables, Total, _banded, _copy, _exponentiate,
-    _prepare, _take_shifts, flag,
+    _prepare, flag,
 )
 from bayescore._native.chain_sum cimport _filter, _sample, _smooth
 from bayescore._native.layout cimport require
@@ -238,12 +238,11 @@ cdef inline Py_ssize_t _forward(
         else:
             e.index = in_order
             _prepare(c, table + t * c.states, size, best, &e)
-        done = _take_shifts(&e, size, total)
         if best:
-            done = _maximize(c, &e, &sweep.last[t], done, carry + c.width, &sweep.rows[t, 0],
+            done = _maximize(c, &e, &sweep.last[t], size, carry + c.width, &sweep.rows[t, 0],
                              &sweep.logged[t], total)
         else:
-            done = _filter(c, &e, &sweep.last[t], done, carry, &sweep.rows[t, 0],
+            done = _filter(c, &e, &sweep.last[t], size, carry, &sweep.rows[t, 0],
                            &sweep.predicted[t, 0], &sweep.logged[t], total)
         t += done
         if done < size:

@@ -40,7 +40,8 @@ cdef inline Py_ssize_t _maximize(
     cdef const Py_ssize_t* index = e.index
     cdef const double* matrix = c.log_forward
     cdef double* row
-    cdef double shift
+    cdef const double* shifts = e.shifts
+    cdef double shift, shifted = 0.0
     cdef vec ahead, score, top
     while t < count:
         if width == LANES:
@@ -50,6 +51,7 @@ cdef inline Py_ssize_t _maximize(
                 if vless(score, vsplat(LOWEST_SCORE)) == ALL_LANES:
                     break
                 ahead = _lane_step(score, matrix, pointers + t)
+                shifted += shifts[index[t]]
                 t += 1
             vstore(prior, ahead)
             if t == count:
@@ -72,7 +74,9 @@ cdef inline Py_ssize_t _maximize(
             vstore(prior, _lane_step(vload(row), matrix, pointers + t))
         else:
             _product(row, matrix, width, True, t, prior)
+        shifted += shifts[index[t]]
         t += 1
+    _add(total, shifted)
     return count
 
 

@@ -1,5 +1,6 @@
 # What the passes over a chain share: its tables, the evidence, and arithmetic on rows of states.
 
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs
 
 from bayescore._native.simd cimport (
@@ -48,7 +49,7 @@ cdef struct Tables:
     const Py_ssize_t* first_source  # the states that can reach j are
     const Py_ssize_t* sources  # sources[first_source[j]:first_source[j + 1]]
 
-# Row t's log likelihoods are shifts[index[t]] + logs[index[t]], and the largest of those logs is 0.
+# Row t's log likelihoods are shifts[index[t]] + logs[index[t]], with the logs at most 0.
 cdef struct Evidence:
     double* logs
     double* plain  # exp(logs), which Viterbi does without
@@ -161,23 +162,8 @@ cdef inline void _prepare(
             _copy(rows + t * states, states, logs + t * width)
         rows = logs
     for t in range(count):
-        shifts[t] = shift = _largest(rows + t * width, width)
+        shifts[t] = shift = max(_largest(rows + t * width, width), -DBL_MAX)
         for q in range(width // LANES):
             vstore(logs + t * width + q * LANES, vload(rows + t * width + q * LANES) - shift)
     if not best:
         _exponentiate(logs, 0.0, count * width, out.plain)
-
-
-cdef inline Py_ssize_t _take_shifts(const Evidence* e, Py_ssize_t count, Total* total) noexcept nogil:
-    """Add up the shifts. Return how many rows come before one that no state can produce."""
-    cdef double even = 0.0, odd = e.shifts[e.index[count - 1]] if count % 2 else 0.0
-    cdef Py_ssize_t t
-    for t in range(count // 2):
-        even += e.shifts[e.index[2 * t]]
-        odd += e.shifts[e.index[2 * t + 1]]
-    _add(total, even + odd)
-    if not even + odd > -INFINITY:
-        for t in range(count):
-            if e.shifts[e.index[t]] == -INFINITY:
-                return t
-    return count

@@ -64,14 +64,15 @@ cdef inline vec _lane_product(vec x, const double* matrix) noexcept nogil:
 
 cdef inline Py_ssize_t _glide_forward(
     const Tables* c, const Evidence* e, const flag* last, Py_ssize_t t, Py_ssize_t count,
-    const double* prior, double* filtered, double* predicted, double* product,  # out
+    const double* prior, double* filtered, double* predicted,
+    double* product, double* shifted,  # multiplied, and added to
 ) noexcept nogil:
     """Return the row that it stopped at. Only what it stores is rescaled: no step waits on that."""
     cdef const double* plain = e.plain
     cdef const Py_ssize_t* index = e.index
     cdef const double* matrix = c.forward
     cdef vec ahead = vload(prior), padding = vload(c.padding), joint, after
-    cdef double scale, reached = 1.0
+    cdef double scale, reached = 1.0, shifts = 0.0
     while t < count and not last[t]:
         joint = ahead * vload(plain + index[t] * LANES)
         ahead = _lane_product(joint, matrix)
@@ -82,8 +83,10 @@ cdef inline Py_ssize_t _glide_forward(
         vstore(filtered + t * LANES, joint * scale)
         vstore(predicted + t * LANES, after)
         reached = scale
+        shifts += e.shifts[index[t]]
         t += 1
     product[0] *= reached
+    shifted[0] += shifts
     return t
 
 
@@ -100,14 +103,15 @@ cdef inline Py_ssize_t _filter(
     cdef const double* plain
     cdef double* row
     cdef double* after
-    cdef double shift, scale, product = 1.0
+    cdef double shift, scale, product = 1.0, shifted = 0.0
     cdef bint sunk = _has_sunk(prior, width)
     cdef vec joint, mass
     memset(logged, 0, count)
     while t < count:
         if width == LANES and not sunk:
             j = t
-            t = _glide_forward(c, e, last, t, count, prior, filtered, predicted, &product)
+            t = _glide_forward(c, e, last, t, count, prior, filtered, predicted, &product,
+                               &shifted)
             if t > j:
                 prior = predicted + (t - 1) * width
             if t == count:
@@ -133,6 +137,9 @@ cdef inline Py_ssize_t _filter(
             mass = mass + joint
         _product(row, c.forward, width, False, t, after)
         scale = 1.0 / vsum(mass)
+        if scale == INFINITY:
+            return t
+        shifted += e.shifts[e.index[t]]
         for q in range(width // LANES):
             vstore(row + q * LANES, vload(row + q * LANES) * scale)
             vstore(after + q * LANES,
@@ -162,7 +169,7 @@ cdef inline Py_ssize_t _filter(
             prior, sunk = c.start, _has_sunk(c.start, width)
             _copy(c.log_start, width, log_prior)
         t += 1
-    _add(total, -log(product))
+    _add(total, shifted - log(product))
     _copy(prior, width, carry)
     return count
 

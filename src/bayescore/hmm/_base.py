@@ -243,7 +243,7 @@ class BaseHMM(Queries):
             if (names := column_names(covariates)) is not None:
                 self.covariate_names_in_ = names
             setting, parameters, given = self._plan(data, warm)
-            best = None
+            fingerprint, best = pool.later(data.fingerprint), None
             for attempt, model in enumerate(self._starts(data, setting, parameters, given), 1):
                 progress.stage(f"start {attempt}")
                 learner = BaumWelch(model, data, pool)
@@ -261,6 +261,7 @@ class BaseHMM(Queries):
             assert best is not None
             self._adopt(best.learner.model, setting.structure)
             self._record(best, data)
+            self.data_fingerprint_ = fingerprint()
         for message, category in self._cautions(best):
             warnings.warn(f"{type(self).__name__} {message}", category, stacklevel=2)
         return self
@@ -268,7 +269,7 @@ class BaseHMM(Queries):
     def _record(self, run: Climb, data: Data) -> None:
         model = run.learner.model
         self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
-        self.converged_, self.data_fingerprint_ = run.converged, data.fingerprint()
+        self.converged_ = run.converged
         self.log_evidence_, self.evidence_kind_ = run.value, "lower bound"
         self.posterior_std_ = model.posterior_std() if self.inference == "variational" else None
         if self.inference != "variational":

@@ -126,7 +126,10 @@ class Data:
         """The largest value, or infinity unless all are whole numbers from zero up."""
         values = self.values
         if values.dtype.kind != "f":
-            return float(values.max()) if values.min() >= 0 else np.inf
+            # Read as unsigned, a negative number is larger than any other, so one pass does.
+            largest = int(values.view(values.dtype.str.replace("i", "u")).max())
+            signed = values.dtype.kind == "i"
+            return np.inf if signed and largest > np.iinfo(values.dtype).max else float(largest)
         if any(_not_counts(values[rows]).any() for rows in self.pieces):
             return np.inf
         return float(np.fmax.reduce(values, axis=None, initial=0))

@@ -85,8 +85,8 @@ class Passes:
             shares[number] = run.log_probability
             return result
 
-        pool = self._pool if len(groups) > 1 else Workers()
-        merged = pool.total(work, merge, range(len(groups)))
+        # Sequences differ widely in length, and their results are small.
+        merged = self._pool.total(work, merge, range(len(groups)), backlog=64)
         return exact_sum(shares), merged
 
     def _output(self) -> Matrix:

@@ -16,7 +16,7 @@ from bayescore._native import chain
 Emissions = Callable[[slice, Matrix], Matrix | Lookup]
 
 # In rows × states. A group's arrays stay in cache; a segment's take at most 16 MB each.
-_GROUP_CELLS = 2**16
+_GROUP_CELLS = 2**17
 _SEGMENT_CELLS = 2**21
 
 
@@ -61,7 +61,7 @@ class Sequences:
         self.groups = list(map(slice, [0, *stops[:-1]], stops))
         # The second limit returns to Python, and so to Ctrl-C, several times a second.
         self._whole = max(min(_SEGMENT_CELLS // n_states, 2**28 // n_states**2), 1)
-        self._piece = min(size, self._whole)
+        self._piece = min(size // 4 + 1, self._whole)
         self._rooms = threading.local()
 
     def segments(self, rows: slice) -> list[slice]:
@@ -73,7 +73,7 @@ class Sequences:
         """Kept from group to group, as fresh pages would cost as much as the passes."""
         room = self._rooms
         if not hasattr(room, "sweep") or len(room.sweep.spare) < n_rows:
-            capacity = min(max(n_rows + n_rows // 4, 2 * self._piece), self._whole, self.n_rows)
+            capacity = min(max(n_rows + n_rows // 4, 6 * self._piece), self._whole, self.n_rows)
             room.sweep = chain.Sweep(self.n_states, capacity)
         return room.sweep
 
