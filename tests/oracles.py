@@ -1,5 +1,6 @@
 """Direct formulas that share no code with the library."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -26,6 +27,17 @@ def inducing_model(k, X, y, Z, X_new, noise, approximation):
     covariance = projected(X, X) + np.diag(noise + left_over * (approximation == "fitc"))
     value, mean, spread = condition(covariance, projected(X, X_new), k(X_new, X_new), y)
     return value - 0.5 * (approximation == "vfe") * np.sum(left_over / noise), mean, spread
+
+
+def log(values):
+    with np.errstate(divide="ignore"):
+        return np.log(values)
+
+
+def every_path(start, matrix, table):
+    paths = np.array(list(itertools.product(range(len(start)), repeat=len(table))))
+    steps = log(matrix)[paths[:, :-1], paths[:, 1:]].sum(axis=1)
+    return paths, log(start)[paths[:, 0]] + steps + table[np.arange(len(table)), paths].sum(axis=1)
 
 
 def central_differences(function, point, step=1e-5):

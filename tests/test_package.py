@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,8 @@ def test_every_public_name_resolves():
     ],
     ids=lambda page: page.name,
 )
-def test_documented_examples_run(page, tmp_path, monkeypatch):
+def test_documented_examples_run(page, tmp_path, monkeypatch, request):
+    if "lambda_phage.fa.gz" in page.read_text():
+        shutil.copy(request.getfixturevalue("reference_data") / "lambda_phage.fa.gz", tmp_path)
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})

@@ -122,3 +122,12 @@ def test_the_demo_predicts_held_out_weeks_with_honest_intervals(capsys):
     # Three binomial standard errors of 445 rows.
     assert abs(float(re.search(r"coverage +([\d.]+)", output)[1]) - 95) < 3.1
     assert "log evidence" in output
+    assert re.search(r"states chosen +3", output)
+    assert float(re.search(r"decoded +([\d.]+)", output)[1]) > 95
+
+
+def test_predict_refuses_a_model_that_is_not_a_regression(tmp_path, capsys):
+    bayescore.save(bayescore.hmm.PoissonHMM().fit([1, 2, 3]), tmp_path / "hmm.bayes")
+    (tmp_path / "new.csv").write_text("x\n1\n")
+    assert main(["predict", str(tmp_path / "hmm.bayes"), str(tmp_path / "new.csv")]) == 2
+    assert "holds a PoissonHMM" in capsys.readouterr().err

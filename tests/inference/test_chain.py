@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -17,18 +15,7 @@ from bayescore.inference.chain import (
     sample_paths,
     viterbi,
 )
-from oracles import peak_bytes
-
-
-def log(values):
-    with np.errstate(divide="ignore"):
-        return np.log(values)
-
-
-def every_path(start, matrix, table):
-    paths = np.array(list(itertools.product(range(len(start)), repeat=len(table))))
-    steps = log(matrix)[paths[:, :-1], paths[:, 1:]].sum(axis=1)
-    return paths, log(start)[paths[:, 0]] + steps + table[np.arange(len(table)), paths].sum(axis=1)
+from oracles import every_path, log, peak_bytes
 
 
 def in_logs(start, matrix, table):

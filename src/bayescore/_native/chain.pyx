@@ -271,7 +271,8 @@ def walk(
     cdef const double* row
     cdef double mass
     require(
-        1 < cumulative.shape[0] == states + 1 and uniforms.shape[0] == last.shape[0] == out.shape[0],
+        1 < cumulative.shape[0] == states + 1
+        and uniforms.shape[0] == last.shape[0] == out.shape[0],
         "one row a state, and one uniform and flag a step, are needed",
     )
     with nogil:

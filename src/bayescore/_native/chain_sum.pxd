@@ -95,7 +95,7 @@ cdef inline Py_ssize_t _filter(
     double* carry,  # in and out: the prediction, then its logs, which count only if it has sunk
     double* filtered, double* predicted, flag* logged, Total* total,  # out
 ) noexcept nogil:
-    """Return the first impossible row, or ``count``. A ``logged`` row of ``filtered`` holds logs."""
+    """Return the first impossible row, or ``count``. ``filtered`` has logs in a ``logged`` row."""
     cdef Py_ssize_t width = c.width, t = 0, q, j
     cdef double* log_prior = carry + width
     cdef const double* prior = carry
@@ -194,7 +194,8 @@ cdef inline void _smooth_sunk(
 
 
 cdef inline vec _flushed(vec value) noexcept nogil:
-    return vwhere_less(value, vsplat(LEAST_POSTERIOR), vsplat(0.0), value)
+    """A probability: zero if tiny, and not rounded past one."""
+    return vwhere_less(value, vsplat(LEAST_POSTERIOR), vsplat(0.0), vmin(value, vsplat(1.0)))
 
 
 cdef inline Py_ssize_t _glide_backward(

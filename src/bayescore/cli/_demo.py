@@ -8,6 +8,7 @@ import numpy as np
 from bayescore import _native
 from bayescore.datasets import load_co2
 from bayescore.gp import SparseGPRegressor
+from bayescore.hmm import GaussianHMM
 from bayescore.kernels import RBF, Matern, Periodic
 
 
@@ -35,5 +36,34 @@ def _sparse_gp() -> None:
     print(f"  time            {seconds:.1f} s ({_native.BUILD} build)")
 
 
+def _hidden_markov() -> None:
+    truth = GaussianHMM.from_parameters(
+        startprob=[1, 0, 0],
+        transmat=[[0.98, 0.02, 0], [0.01, 0.98, 0.01], [0.03, 0.02, 0.95]],
+        means=[[101_300, 0.002], [101_340, 0.004], [101_320, 0.008]],
+        covars=np.square([[20, 0.001], [20, 0.001], [40, 0.003]]),
+    )
+    X, states = truth.sample(20_000, random_state=0)
+    X[np.random.default_rng(1).random(X.shape) < 0.1] = np.nan
+    start = time.perf_counter()
+    models = [
+        GaussianHMM(n, inference="variational", tol=0.01, random_state=0) for n in range(1, 5)
+    ]
+    best = max((model.fit(X) for model in models), key=lambda model: model.log_evidence_)
+    seconds = time.perf_counter() - start
+
+    found = best.predict(X)
+    right = sum(np.bincount(states[found == k], minlength=1).max() for k in set(found))
+    bounds = ", ".join(f"{model.log_evidence_:,.0f}" for model in models)
+    print("Hidden Markov model: two simulated sensors in raw units, switching among 3 regimes")
+    print(f"  rows            {len(X):,}, with a tenth of the cells missing")
+    print(f"  log evidence    {bounds} for 1 to {len(models)} states ({best.evidence_kind_})")
+    print(f"  states chosen   {best.n_components}")
+    print(f"  rows decoded    {right / len(X):.1%} in the right regime")
+    print(f"  time            {seconds:.1f} s")
+
+
 def run(arguments: argparse.Namespace) -> None:
     _sparse_gp()
+    print()
+    _hidden_markov()

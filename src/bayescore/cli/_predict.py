@@ -6,6 +6,7 @@ import warnings
 from contextlib import nullcontext
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from bayescore._core.archive import load
 from bayescore._core.files import atomic_write
@@ -29,6 +30,11 @@ def run(arguments: argparse.Namespace) -> None:
     if not hasattr(model, "n_features_in_"):
         raise ValueError(
             f"{arguments.model} holds a {type(model).__name__} that is not a fitted model."
+        )
+    if not is_regressor(model):
+        raise ValueError(
+            f"{arguments.model} holds a {type(model).__name__}, and this command is for regression "
+            "models. Use it from Python."
         )
     model.n_jobs = arguments.n_jobs
     names = list(getattr(model, "feature_names_in_", ()))

@@ -59,7 +59,7 @@ def summarise(blocks: Iterable[Matrix], label: Callable[[int], str]) -> Columns:
         for values in blocks:
             if origin is None:
                 origin = np.full((1, values.shape[1]), np.nan)
-            for j in np.flatnonzero(np.isnan(origin)):
+            for j in np.flatnonzero(np.isnan(origin)).tolist():
                 origin[0, j] = values[np.argmin(np.isnan(values[:, j])), j]
             part = moments(values, np.ones((len(values), 1)), np.nan_to_num(origin))
             total = part if total is None else total.merged(part)

@@ -25,7 +25,7 @@ from bayescore._core.validation import (
     check_count,
     check_number,
 )
-from bayescore._core.workers import count_workers, workers
+from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._family import Block, Setting, shaped
 from bayescore.hmm._data import Data
 from bayescore.hmm._model import BaumWelch, Model
@@ -210,6 +210,38 @@ class BaseHMM(Queries):
         noise = generator.dirichlet(np.ones(self.n_components), len(labels)) if self._DOUBT else 0
         return (1 - self._DOUBT) * sure + self._DOUBT * noise * sure.any(axis=1, keepdims=True)
 
+    def _search(
+        self,
+        data: Data,
+        setting: Setting,
+        parameters: dict[str, Matrix],
+        given: dict[str, Matrix],
+        pool: Workers,
+        progress: Progress,
+    ) -> Climb:
+        def better(model: Model, best: Climb | None) -> Climb:
+            learner, rival = BaumWelch(model, data, pool), best.value if best else -math.inf
+            if self.inference == "variational":
+                learner = learner.updated(learner.gather()[1])  # a start has no posterior
+            limits = {"max_iter": self.max_iter, "n_values": data.values.size}
+            run = climb(learner, tol=self.tol, rival=rival, report=progress.step, **limits)
+            # Rounding must not choose among runs that differ only in their states' order.
+            return best if best and run.value <= rival + self.tol + 1e-9 * data.values.size else run
+
+        best = None
+        for attempt, model in enumerate(self._starts(data, setting, parameters, given), 1):
+            progress.stage(f"start {attempt}")
+            best = better(model, best)
+        assert best is not None
+        found = best.learner.model.parameters()
+        ours = "startprob" not in given and self._EMISSIONS[0] not in given
+        if ours and best.converged and found["startprob"].min() < 1e-3:
+            # Early steps can all but rule out the state that later proves the best to begin in.
+            best = better(
+                self._model(found | {"startprob": parameters["startprob"]}, setting), best
+            )
+        return best
+
     def fit(
         self,
         X: ArrayLike,
@@ -243,22 +275,8 @@ class BaseHMM(Queries):
             if (names := column_names(covariates)) is not None:
                 self.covariate_names_in_ = names
             setting, parameters, given = self._plan(data, warm)
-            fingerprint, best = pool.later(data.fingerprint), None
-            for attempt, model in enumerate(self._starts(data, setting, parameters, given), 1):
-                progress.stage(f"start {attempt}")
-                learner = BaumWelch(model, data, pool)
-                if self.inference == "variational":
-                    learner = learner.updated(learner.gather()[1])  # a start has no posterior
-                run = climb(
-                    learner,
-                    tol=self.tol,
-                    max_iter=self.max_iter,
-                    n_values=data.values.size,
-                    rival=best.value if best else -math.inf,
-                    report=progress.step,
-                )
-                best = run if best is None or run.value > best.value else best
-            assert best is not None
+            fingerprint = pool.later(data.fingerprint)
+            best = self._search(data, setting, parameters, given, pool, progress)
             self._adopt(best.learner.model, setting.structure)
             self._record(best, data)
             self.data_fingerprint_ = fingerprint()
