@@ -83,7 +83,7 @@ def test_parameters_set_by_hand_are_used_and_checked():
     for name, values in case.parameters.items():
         setattr(model, f"{name}_", values.tolist())
     assert_allclose(model.bic(X), case.model().bic(X))
-    model.transmat_ = [[0.5, 0.6], [0.5, 0.5]]
+    model.transmat_[0][0] = 0.5
     with pytest.raises(ValueError, match="Row 0 of transmat must sum to 1"):
         model.score(X)
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import as_table, column_names
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.validation import Seed, as_floats, as_generator, check_count
 from bayescore._core.workers import workers
 from bayescore.distributions import Predictive
 from bayescore.distributions._dirichlet import Probabilities
@@ -27,9 +28,12 @@ from bayescore.inference._sequences import ImpossibleSequenceError, Sequences, s
 
 MaybeArray = ArrayLike | None
 
+# Each estimator's last model, with what it was made from. Checking costs as much as 20,000 steps.
+_CHECKED: WeakKeyDictionary[Any, tuple[Any, Model]] = WeakKeyDictionary()
+
 
 class Queries(BaseEstimator, ABC):
-    """The fitted attributes are the model: they are read, and checked, at every call."""
+    """The fitted attributes are the model: they are read at every call."""
 
     #: The emissions' parameters. The first is the one that tells the states apart.
     _EMISSIONS: ClassVar[tuple[str, ...]]
@@ -72,10 +76,18 @@ class Queries(BaseEstimator, ABC):
         tags.input_tags.allow_nan = tags.input_tags.one_d_array = True
         return tags
 
-    def _fitted_model(self, setting: Setting = Setting()) -> Model:  # noqa: B008
+    def _fitted_model(self) -> Model:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._model({name: getattr(self, f"{name}_") for name in self._names()}, setting)
+        arrays = {name: as_floats(f"{name}_", getattr(self, f"{name}_")) for name in self._names()}
+        options = [
+            value for value in vars(self).values() if isinstance(value, int | str | np.integer)
+        ]
+        key = options, [(array.shape, array.tobytes()) for array in arrays.values()]
+        if (kept := _CHECKED.get(self)) is None or kept[0] != key:
+            copies = {name: array.copy() for name, array in arrays.items()}
+            kept = _CHECKED[self] = key, self._model(copies, Setting())
+        return kept[1]
 
     def _data(
         self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
@@ -309,7 +321,8 @@ class Queries(BaseEstimator, ABC):
     def _penalised(
         self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
     ) -> tuple[float, int, int]:
-        model = self._fitted_model(Setting(fixed=self._fixed(), structure=self._zeros()))
+        setting = Setting(fixed=self._fixed(), structure=self._zeros())
+        model = self._model(self._fitted_model().parameters(), setting)
         n_rows = max(self._checked(model, X, y, lengths, covariates).n_observed, 1)
         return -2 * self.score(X, y, lengths=lengths, covariates=covariates), model.n_free(), n_rows
 
