@@ -2,7 +2,10 @@
 
 import math
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +21,9 @@ Emissions = Callable[[slice, Matrix], Matrix | Lookup]
 # In rows × states. A group's arrays stay in cache; a segment's take at most 16 MB each.
 _GROUP_CELLS = 2**17
 _SEGMENT_CELLS = 2**21
+
+# Small sweeps, of up to 6 MB, outlast their call for the next one.
+_SPARE: deque[chain.Sweep] = deque(maxlen=2)
 
 
 class ImpossibleSequenceError(ValueError):
@@ -72,10 +78,18 @@ class Sequences:
     def sweep(self, n_rows: int) -> chain.Sweep:
         """Kept from group to group, as fresh pages would cost as much as the passes."""
         room = self._rooms
-        if not hasattr(room, "sweep") or len(room.sweep.spare) < n_rows:
+        if hasattr(room, "sweep") and len(room.sweep.spare) >= n_rows:
+            return room.sweep
+        sweep = None
+        with suppress(IndexError):
+            sweep = _SPARE.pop()
+        if sweep is None or sweep.spare.shape[1] != self.n_states or len(sweep.spare) < n_rows:
             capacity = min(max(n_rows + n_rows // 4, 6 * self._piece), self._whole, self.n_rows)
-            room.sweep = chain.Sweep(self.n_states, capacity)
-        return room.sweep
+            sweep = chain.Sweep(self.n_states, capacity)
+        if sweep.spare.size <= 2 * _GROUP_CELLS:
+            weakref.finalize(self, _SPARE.append, sweep)
+        room.sweep = sweep
+        return sweep
 
     def within(self, marks: Indices, rows: slice, offset: int = 0) -> Indices:
         """The sorted ``marks``, less ``offset``, that lie in ``rows``, counted from its start."""
