@@ -111,6 +111,7 @@ def test_running_out_of_steps_warns_and_verbose_reports(capsys):
         (lambda: GaussianHMM(2).fit(X, [70, 50]), "pass lengths="),
         (lambda: GaussianHMM(1).fit(X).score(X, [70, 50]), "pass lengths="),
         (lambda: GaussianHMM(2).fit(X, [2] * 120), "from 0 to 1, or -1 .* got 2 at row 0"),
+        (lambda: GaussianHMM(1).fit(X).decode(X, [70, 50]), "pass lengths="),
         (lambda: GaussianHMM(0).fit(X), "n_components must be"),
         (lambda: GaussianHMM(2).fit(X[None]), "pass their lengths"),
         (lambda: GaussianHMM(2).fit(X * np.nan), "no value to learn from"),

@@ -5,7 +5,13 @@ from scipy import stats
 from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 
-from bayescore.hmm import CategoricalHMM, GaussianHMM, GaussianRegressionHMM
+from bayescore.hmm import (
+    CategoricalHMM,
+    GaussianHMM,
+    GaussianRegressionHMM,
+    PoissonHMM,
+    PoissonRegressionHMM,
+)
 from bayescore.inference.chain import log_likelihood
 from hmm_cases import each_case, fit_steps, make_case, matrices
 
@@ -194,3 +200,63 @@ def test_one_state_is_least_squares_on_raw_covariates():
     )
     assert_allclose(model.coef_[0, 0], [*(expected[:2] / [1e3, 1e-6]), 0], rtol=1e-9, atol=1e-9)
     assert_allclose(model.covars_[0], squares / 300, rtol=1e-6)
+
+
+REGIME = np.tile(np.repeat([0, 1], 50), 3)
+NOISE = np.random.default_rng(0).normal(size=300)
+
+
+def test_states_part_though_their_given_values_are_the_same():
+    model = GaussianHMM(2, means_init=[0, 0], fixed=["means"], random_state=0)
+    assert_allclose(np.sort(model.fit(NOISE * (1 + 4 * REGIME)).covars_[:, 0]), [1, 25], rtol=0.35)
+    exposure = np.random.default_rng(0).uniform(1, 10, 300)
+    counts = np.random.default_rng(1).poisson(exposure * (1 + 7 * REGIME))
+    model = PoissonRegressionHMM(2, coef_init=[1, 1], fixed=["coef"], random_state=0)
+    model.fit(counts, covariates=np.log(exposure))
+    assert_allclose(np.sort(np.exp(model.intercept_[:, 0])), [1, 8], rtol=0.1)
+    with pytest.warns(UserWarning, match="same emissions in state 1"):
+        PoissonHMM(2, lambdas_init=[5, 5]).fit(counts)
+
+
+def test_given_slopes_find_their_own_intercepts():
+    states, z = (
+        np.tile(np.repeat([0, 1, 2], 50), 2),
+        100 + np.random.default_rng(1).normal(size=300),
+    )
+    model = GaussianRegressionHMM(3, coef_init=[1, 2, 3], fixed=["coef"], random_state=0)
+    X = (1 + states) * z + 0.1 * NOISE
+    assert_array_equal(model.fit(X, covariates=z).predict(X, covariates=z), states)
+
+
+@pytest.mark.parametrize("kind", [GaussianRegressionHMM, PoissonRegressionHMM])
+def test_covariates_that_differ_only_by_rounding_are_one(kind):
+    seconds, X = 1.7e9 + np.arange(300.0), np.round(np.exp(2 + REGIME + 0.2 * NOISE))
+    z = np.c_[seconds, seconds / 86400, np.full(300, 1e15)]
+    both, one = kind(2, random_state=0).fit(X, covariates=z), kind(2, random_state=0)
+    assert_allclose(both.score(X, covariates=z), both.history_[-1], atol=1e-4)
+    assert_allclose(both.history_[-1], one.fit(X, covariates=seconds).history_[-1], atol=2e-3)
+
+
+def test_a_warm_start_on_new_data_may_begin_in_another_state():
+    X = np.tile([0] * 20 + [900] * 20, 3)
+    model = PoissonHMM(2, warm_start=True, random_state=0).fit(X).fit(X[::-1])
+    assert_allclose(np.sort(model.lambdas_[:, 0]), [0, 900])
+    model.set_params(fixed=["transmat"], transmat_init=[[0.8, 0.2], [0.3, 0.7]])
+    assert_array_equal(model.fit(X).transmat_, model.transmat_init)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clusters_are_numbered_to_suit_the_structural_zeros(seed):
+    matrix = 0.9 * np.eye(6) + 0.05 * (np.eye(6, k=1) + np.eye(6, k=-1))
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    given = {"startprob": np.full(6, 1 / 6), "means": 5 * np.arange(6), "covars": np.ones(6)}
+    truth = GaussianHMM.from_parameters(transmat=matrix, **given)
+    X, _ = truth.sample(3000, random_state=seed)
+    assert GaussianHMM(6, transmat_init=matrix, random_state=seed).fit(X).score(X) > truth.score(X)
+
+
+def test_the_default_prior_leaves_narrow_states_narrow():
+    X = np.tile(np.repeat([0, 1000.0, 3], 50), 2) + 0.1 * NOISE
+    fits = [GaussianHMM(n, inference="variational", random_state=0).fit(X) for n in (2, 3, 4)]
+    assert np.argmax([fit.log_evidence_ for fit in fits]) == 1
+    assert_allclose(fits[1].covars_, 0.01, rtol=0.45)

@@ -160,3 +160,20 @@ def test_the_stationary_distribution(start, transmat, expected):
     given = {"startprob": start, "transmat": transmat, "emissionprob": np.eye(len(start))}
     found = CategoricalHMM.from_parameters(**given).stationary_distribution()
     assert_allclose(found, expected, atol=1e-13)
+
+
+def test_the_online_filter_takes_one_row_at_a_time_or_none():
+    case = make_case("autoregression")
+    (X, z), model = case.data(9), case.model()
+    follower = model.online_filter()
+    assert follower.update(X[:0]).shape == (0, 2)
+    found = [follower.update(x, covariates=c, y=-1)[0] for x, c in zip(X, z, strict=True)]
+    assert_allclose(found, model.filter(X, covariates=z), atol=1e-12)
+    assert_allclose(make_case("categorical").model().online_filter().update(1).sum(), 1)
+    rows = model.predict_distribution(X, column=0, lengths=[4, 5], covariates=z).rows
+    assert_array_equal(rows, [2, 3, 6, 7, 8])
+
+
+def test_draws_fall_back_on_the_models_own_seed():
+    model = make_case("Poisson").model(random_state=3)
+    assert_array_equal(model.sample(50)[0], model.sample(50, random_state=3)[0])

@@ -86,7 +86,7 @@ cdef class Chain:
 
     def first_carry(self):
         """The carry before the first row of a sequence."""
-        return self.buffers[0][-3:-1].copy()
+        return self.buffers[0][5 * self.tables.width:][:2].copy()
 
 
 cdef class Sweep:

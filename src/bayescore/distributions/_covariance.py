@@ -86,7 +86,8 @@ class Covariances(Immutable):
         return values if self.dense else values[..., None, None]
 
     def _read_prior(self, setting: Setting) -> None:
-        default = diagonal_covariances(self._kind, self._batch, setting.data.variance / 10)
+        variances = setting.data.variance * setting.tightness / 2
+        default = diagonal_covariances(self._kind, self._batch, variances)
         scale = setting.prior("covars_prior", default, self._shape)
         if (
             self.dense

@@ -52,6 +52,7 @@ class Setting:
     covariates: Columns | None = None
     pooled: Mapping[str, Matrix] = field(default_factory=dict)  # one component's regression
     variance_floor: float = 0.0
+    tightness: Vector | float = 1.0  # the share of a column's variance expected in a component
 
     def method(self, name: str) -> str:
         """How a parameter is learned: "fixed", "ml", "map" or "variational"."""

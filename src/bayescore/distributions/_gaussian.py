@@ -40,7 +40,8 @@ class Gaussian(Family):
         if setting.has_prior("means"):
             centre = setting.prior("means_prior", setting.data.mean, means.shape)
             self._prior_means = centre.reshape(self._means.shape)
-            self._prior_weight = setting.prior("means_weight", 0.01, batch, above=0).reshape(-1, 1)
+            weight = setting.prior("means_weight", np.min(setting.tightness) / 10, batch, above=0)
+            self._prior_weight = weight.reshape(-1, 1)
 
     def parameters(self) -> dict[str, Matrix]:
         return {"means": self._means.reshape(self._shape), "covars": self._covariances.values}

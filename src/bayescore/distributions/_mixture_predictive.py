@@ -26,6 +26,7 @@ class MixturePredictive(Predictive):
     def __init__(self, weights: Matrix, law: Any, *parameters: ArrayLike) -> None:
         self._weights, self._law = weights, law
         self._parameters = [np.broadcast_to(np.array(p), weights.shape) for p in parameters]
+        self.rows = np.arange(len(weights))  # those of the model's input that it describes
         self._discrete = hasattr(law, "logpmf")
 
     def __repr__(self) -> str:

@@ -52,8 +52,13 @@ def moments(values: Matrix, weights: Matrix, centres: Matrix, dense: bool = Fals
     return result
 
 
-def summarise(blocks: Iterable[Matrix], label: Callable[[int], str]) -> Columns:
-    """Each column's mean and variance. A constant one borrows the least variance of the rest."""
+def summarise(
+    blocks: Iterable[Matrix], label: Callable[[int], str], *, borrow: bool = True
+) -> Columns:
+    """Each column's mean and variance.
+
+    A constant column may ``borrow`` the least variance of the rest, or else takes its own size.
+    """
     origin = total = None
     with np.errstate(over="ignore", invalid="ignore"):
         for values in blocks:
@@ -74,4 +79,4 @@ def summarise(blocks: Iterable[Matrix], label: Callable[[int], str]) -> Columns:
         size = np.sqrt(variance[j]) if 0 < variance[j] < np.inf else abs(total.shift[0, j])
         check_scale(label(j), size)
     spare = 1.0 if constant.all() else variance[~constant].min()
-    return Columns(mean, np.where(constant, spare, variance))
+    return Columns(mean, np.where(constant, spare if borrow else mean**2 + (mean == 0), variance))

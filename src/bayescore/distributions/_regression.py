@@ -9,9 +9,23 @@ from scipy import stats
 from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.validation import as_floats
 from bayescore.distributions._covariance import Covariances
-from bayescore.distributions._family import EMPTY, Block, Family, Setting, by_component, shaped
+from bayescore.distributions._family import (
+    EMPTY,
+    Block,
+    Columns,
+    Family,
+    Setting,
+    by_component,
+    shaped,
+)
 from bayescore.distributions._gaps import Gaps
 from bayescore.distributions._mixture_predictive import MixturePredictive
+
+
+def resolution(covariates: Columns) -> float:
+    """Standardised covariates that differ by less than this differ only by their rounding."""
+    offsets = np.abs(covariates.mean) / np.sqrt(covariates.variance)
+    return float(np.clip(8 * np.finfo(float).eps * offsets.max(), 1e-12, 1e-3))
 
 
 class Regression(Family):
@@ -27,7 +41,6 @@ class Regression(Family):
         coef: ArrayLike,
         intercept: ArrayLike,
         setting: Setting,
-        default_weight: float,
     ) -> None:
         intercept = by_component("intercept", intercept, (n_components,))
         self.n_columns = intercept.shape[1]
@@ -40,6 +53,7 @@ class Regression(Family):
                 # It is the value at zero that must stay put.
                 origin, variance = self._origin, variance + origin**2
             self._origin, self._scale = origin, np.sqrt(variance)
+        self._resolution = resolution(Columns(self._origin, self._scale**2))
         self._given = {"coef": coef, "intercept": intercept}
         self._fixed = [name for name in self._given if name in setting.fixed]
         self._weights = self._standardised(coef, intercept)  # (components, design, columns)
@@ -54,7 +68,8 @@ class Regression(Family):
             level = setting.pooled["level"] - slopes @ setting.covariates.mean
             level = setting.prior("intercept_prior", level, intercept.shape)
             self._prior_weights = self._standardised(slopes, level)
-            self._precision = float(setting.prior("coef_weight", default_weight, (), above=0))
+            default = np.min(setting.tightness) / 10
+            self._precision = float(setting.prior("coef_weight", default, (), above=0))
 
     def _standardised(self, coef: Matrix, intercept: Matrix) -> Matrix:
         level = intercept + coef @ self._origin
@@ -117,7 +132,7 @@ class GaussianRegression(Regression):
         covars: ArrayLike,
         setting: Setting,
     ) -> None:
-        super().__init__(n_components, coef, intercept, setting, 0.01)
+        super().__init__(n_components, coef, intercept, setting)
         self._covariances = Covariances(kind, (n_components,), self.n_columns, covars, setting)
         # Their product with their transpose is the inverse of the posterior's precision.
         self._roots = np.zeros((n_components, len(self._free), len(self._free)))
@@ -157,7 +172,7 @@ class GaussianRegression(Regression):
         prior_rows = np.concatenate([eyes, self._prior_gaps()], axis=2)
         rows = np.concatenate([statistics.triangle, prior_rows], axis=1)
         design, residuals = rows[..., :size], rows[..., size:]
-        move = np.linalg.pinv(design, rcond=1e-12) @ residuals
+        move = np.linalg.pinv(design, rcond=self._resolution) @ residuals
         move[statistics.weight + self._precision <= EMPTY] = 0.0
         weights, left = self._weights.copy(), residuals - design @ move
         weights[:, self._free] += move

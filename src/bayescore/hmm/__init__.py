@@ -4,6 +4,7 @@ from bayescore.hmm._discrete import BernoulliHMM, CategoricalHMM, MultinomialHMM
 from bayescore.hmm._gaussian import GMMHMM, GaussianHMM
 from bayescore.hmm._online import Forecast, OnlineFilter
 from bayescore.hmm._regression import GaussianRegressionHMM, PoissonRegressionHMM
+from bayescore.inference.chain import ImpossibleSequenceError
 
 __all__ = [
     "GMMHMM",
@@ -12,6 +13,7 @@ __all__ = [
     "Forecast",
     "GaussianHMM",
     "GaussianRegressionHMM",
+    "ImpossibleSequenceError",
     "MultinomialHMM",
     "OnlineFilter",
     "PoissonHMM",

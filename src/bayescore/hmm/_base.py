@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import validate_data
 
@@ -96,6 +97,8 @@ class BaseHMM(Queries):
 
     #: The share of a row that a start gives to states other than its guess.
     _DOUBT: ClassVar[float] = 0.0
+    #: The parameters that place the states, if the first alone does not.
+    _LOCATION: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -169,8 +172,14 @@ class BaseHMM(Queries):
         n_states, suffix = self.n_components, "_" if warm else "_init"
         given = {name: getattr(self, name + suffix) for name in self._names()}
         given = {name: values for name, values in given.items() if values is not None}
-        for name in set(self._fixed()) - set(given):
-            raise ValueError(f"fixed lists {name!r}, so give its value as {name}_init.")
+        for name in self._fixed():
+            if (values := getattr(self, f"{name}_init")) is not None:
+                given[name] = values
+            elif name not in given:
+                raise ValueError(
+                    f"fixed lists {name!r}, so give its value as {name}_init, or keep a model's "
+                    "present one with warm_start=True."
+                )
         self._check_values(data, None)
         if not data.n_observed:
             raise ValueError(
@@ -182,27 +191,70 @@ class BaseHMM(Queries):
             "transmat": 0.5 * np.eye(n_states) + 0.5 / n_states,
         }
         given = {name: shaped(name + suffix, given[name], pooled[name].shape) for name in given}
-        return replace(setting, structure=self._zeros() if warm else given), pooled | given, given
+        structure = self._zeros() if warm else given
+        if warm and hasattr(self, "history_") and self.data_fingerprint_ != data.fingerprint():
+            # What the old data never did, such as begin in some state, the new may.
+            for name, part in [("startprob", 0.5), ("transmat", 1e-6)]:
+                if name not in setting.fixed:
+                    allowed = (given[name] > 0) | (structure.get(name, 1.0) > 0)
+                    even = allowed / allowed.sum(axis=-1, keepdims=True)
+                    given[name] = (1 - part) * given[name] + part * even
+        return replace(setting, structure=structure), pooled | given, given
+
+    def _placed(self, given: Mapping[str, Matrix]) -> bool:
+        """Whether the user's starting values say where each state is."""
+        if all(name in given for name in self._EMISSIONS):
+            return True
+        names = self._LOCATION or self._EMISSIONS[:1]
+        return all(name in given for name in names) and not self._twins(given, names)
+
+    def _twins(self, parameters: Mapping[str, Matrix], names: Collection[str]) -> list[int]:
+        """The states whose values of ``names`` are those of an earlier state."""
+        n, tied = self.n_components, getattr(self, "covariance_type", "") == "tied"
+        own = [
+            name for name in names if not (name == "covars" and tied and not hasattr(self, "n_mix"))
+        ]
+        rows = np.hstack([parameters[name].reshape(n, -1) for name in own])
+        return sorted(set(range(n)) - set(np.unique(rows, axis=0, return_index=True)[1].tolist()))
 
     def _starts(
         self, data: Data, setting: Setting, parameters: dict[str, Matrix], given: dict[str, Matrix]
     ) -> Iterator[Model]:
         generator, model = as_generator(self.random_state), self._model(parameters, setting)
         self._match(data, model.family)
-        if self._EMISSIONS[0] in given:
+        if hinted := any(name in given for name in self._EMISSIONS):
             yield model
+        if self._placed(given):
             return
         n_states, rows = self.n_components, data.sample_rows()
-        sample = data.block(rows)
+        sample, chain = (
+            data.block(rows),
+            np.vstack([parameters["transmat"], parameters["startprob"]]),
+        )
         views = self._views(sample, generator)
         # The default priors keep what the sample happens to lack from being impossible.
         cautious = replace(setting, inference="map", fixed=list(given), priors={})
+
+        def emissions(labels: Indices) -> dict[str, Matrix]:
+            weights = self._weights(labels, generator)
+            return self._emissions_from(sample, weights, parameters, cautious, generator)
+
+        def suited(labels: Indices) -> Indices:
+            """Each cluster goes to the state whose given values fit it best."""
+            fits, each = np.zeros((n_states, n_states)), np.arange(n_states)
+            for shift in each:
+                moved = (labels + shift) % n_states
+                family = self._family(parameters | emissions(moved), Setting())
+                logs = np.asarray(family.log_density(sample, np.empty((len(rows), n_states))))
+                own = np.maximum(logs[np.arange(len(rows)), moved], -1e100)
+                fits[each, (each + shift) % n_states] = np.bincount(labels, own, n_states)
+            return linear_sum_assignment(fits, maximize=True)[1][labels]
+
         settled = n_states == 1 or (data.known is not None and data.known.min() >= 0)
         for attempt in range(1 if settled and "weights" not in parameters else self.n_init):
-            labels = guess_states(data, rows, views, parameters["transmat"], attempt, generator)
-            weights = self._weights(labels, generator)
-            guess = self._emissions_from(sample, weights, parameters, cautious, generator)
-            guess["transmat"] = guess_transitions(labels, n_states)
+            labels = guess_states(data, rows, views, chain, attempt, generator)
+            labels = suited(labels) if hinted and data.known is None else labels
+            guess = emissions(labels) | {"transmat": guess_transitions(labels, n_states)}
             yield self._model(parameters | guess | given, setting)
 
     def _weights(self, labels: Indices, generator: np.random.Generator) -> Matrix:
@@ -234,7 +286,7 @@ class BaseHMM(Queries):
             best = better(model, best)
         assert best is not None
         found = best.learner.model.parameters()
-        ours = "startprob" not in given and self._EMISSIONS[0] not in given
+        ours = "startprob" not in given and not self._placed(given)
         if ours and best.converged and found["startprob"].min() < 1e-3:
             # Early steps can all but rule out the state that later proves the best to begin in.
             best = better(
@@ -315,6 +367,13 @@ class BaseHMM(Queries):
                 "of the values there. Use fewer states, or other starting values.",
                 UserWarning,
             )
+        elif self.inference != "variational" and set(self._EMISSIONS) - set(self._fixed()):
+            for k in self._twins(run.learner.model.parameters(), self._EMISSIONS)[:1]:
+                yield (
+                    f"has the same emissions in state {k} as in an earlier one, and EM cannot part "
+                    "them. Use fewer states, or starting values that differ.",
+                    UserWarning,
+                )
         if run.learner.model.family.floored:
             yield (
                 "reached the variance floor: a state has collapsed onto repeated values, or "

@@ -17,7 +17,7 @@ from bayescore.distributions._gaussian_mixture import GaussianMixtures
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
 from bayescore.hmm._queries import MaybeArray
-from bayescore.hmm._start import cluster, standardised
+from bayescore.hmm._start import cluster, standardised, tightness
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -38,7 +38,9 @@ class WithCovariances(BaseHMM):
                 )
             size = 16 * self.n_components * data.n_columns**2
             require_memory(size, "A covariance matrix a state", "Use covariance_type='diag'.")
-        return super()._summary(data) | {"variance_floor": floor}
+        summary, rows = super()._summary(data), data.sample_rows()
+        local = tightness(data, rows, data.block(rows).floats(), summary["columns"].variance)
+        return summary | {"variance_floor": floor, "tightness": local}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -51,11 +53,11 @@ class GaussianHMM(WithCovariances):
         With K states and D columns, covariances have shape (K, D), (K, D, D), (D, D) or (K,).
     means_init, covars_init : array, optional
     means_prior, means_weight : float or array, optional
-        The prior means[k] ~ N(means_prior, covars[k] / means_weight). The defaults are the data's
-        mean and 0.01.
+        The prior means[k] ~ N(means_prior, covars[k] / means_weight). By default it is centred
+        on the data, and a few times as wide.
     covars_prior, dof_prior : float or array, optional
-        The scale and degrees of freedom of an inverse Wishart prior. The defaults are a tenth of
-        each column's variance, and D + 2 for a matrix or 3 for a variance.
+        The scale and degrees of freedom of an inverse Wishart prior. The defaults are half the
+        variance from one step to the next, and D + 2 for a matrix or 3 for a variance.
     variance_floor : float
         The least variance, as a share of the column's. Variational Bayes needs none.
     """

@@ -14,7 +14,7 @@ from bayescore._native import chain as native
 from bayescore.distributions import Predictive
 from bayescore.hmm._data import Data
 from bayescore.hmm._model import Model
-from bayescore.inference._sequences import Run, Sequences
+from bayescore.inference._sequences import ImpossibleSequenceError, Run, Sequences
 
 
 def simulate(
@@ -41,19 +41,17 @@ def simulate(
     return values, inputs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Forecast:
     """The coming steps: ``probabilities`` of the states, and a ``Predictive`` for each column."""
 
     probabilities: Matrix
     distributions: tuple[Predictive, ...]
 
-    @property
     def mean(self) -> Matrix:
         """Of shape (n_steps, n_columns)."""
         return np.column_stack([each.mean() for each in self.distributions])
 
-    @property
     def std(self) -> Matrix:
         """Of shape (n_steps, n_columns)."""
         return np.column_stack([each.std() for each in self.distributions])
@@ -132,11 +130,25 @@ class OnlineFilter:
     ) -> Matrix:
         """Take the next rows, and return their filtered state probabilities.
 
-        If they are refused, the filter is as it was.
+        A number, or a vector for a model of several columns, is one row. If rows are refused, the
+        filter is as it was.
         """
-        data = self._estimator._checked(self._chain()[0], X, y, None, covariates)
+        model, shape = self._chain()[0], np.shape(X)
+        if shape[:1] == (0,):
+            return np.empty((0, len(model.start.values)))
+        if len(shape) < min(model.family.n_columns, 2):
+            X = X.to_frame().T if hasattr(X, "to_frame") else np.reshape(X, (1, -1))
+        if np.shape(X)[0] == 1:
+            y = None if y is None else np.reshape(y, -1)
+            if covariates is not None and np.ndim(covariates) < 2:
+                covariates = np.reshape(covariates, (1, -1))
+        data = self._estimator._checked(model, X, y, None, covariates)
         out = np.empty((data.n_rows, data.sequences.n_states))
-        self._advance(data, out)
+        try:
+            self._advance(data, out)
+        except ImpossibleSequenceError as error:
+            error.add_note(f"The index counts from this update, which follows {self.n_rows} rows.")
+            raise
         return out
 
     def forecast(
@@ -145,7 +157,7 @@ class OnlineFilter:
         *,
         future_covariates: ArrayLike | None = None,
         n_draws: int = 1000,
-        random_state: Seed = 0,
+        random_state: Seed = None,
     ) -> Forecast:
         """Return the distribution of each of the next ``n_steps`` rows.
 
@@ -153,7 +165,10 @@ class OnlineFilter:
         """
         model, _ = self._chain()
         n_steps, n_draws = check_count("n_steps", n_steps), check_count("n_draws", n_draws)
-        generator, matrix = as_generator(random_state), model.transitions.values
+        generator, matrix = (
+            as_generator(self._estimator._seed(random_state)),
+            model.transitions.values,
+        )
         inputs = self._estimator._covariates(model, future_covariates, n_steps, "future_covariates")
         n_paths = n_draws if len(self._recent) and n_steps > 1 else 1
         size = len(matrix) * (model.family.n_columns + 2) + model.family.n_covariates

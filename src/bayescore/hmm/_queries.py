@@ -40,6 +40,7 @@ class Queries(BaseEstimator, ABC):
     n_components: int
     n_jobs: int | None
     fixed: Any
+    random_state: Seed
 
     @abstractmethod
     def _family(self, parameters: Mapping[str, Any], setting: Setting) -> Family: ...
@@ -52,6 +53,9 @@ class Queries(BaseEstimator, ABC):
 
     def _names(self) -> tuple[str, ...]:
         return "startprob", "transmat", *self._EMISSIONS
+
+    def _seed(self, random_state: Seed) -> Seed:
+        return self.random_state if random_state is None else random_state
 
     def _fixed(self) -> list[str]:
         several = isinstance(self.fixed, list | tuple | set | frozenset | np.ndarray)
@@ -172,8 +176,8 @@ class Queries(BaseEstimator, ABC):
     def decode(
         self,
         X: ArrayLike,
-        *,
         y: MaybeArray = None,
+        *,
         lengths: MaybeArray = None,
         covariates: MaybeArray = None,
     ) -> BestPath:
@@ -184,8 +188,8 @@ class Queries(BaseEstimator, ABC):
     def predict(
         self,
         X: ArrayLike,
-        *,
         y: MaybeArray = None,
+        *,
         lengths: MaybeArray = None,
         covariates: MaybeArray = None,
     ) -> Indices:
@@ -195,8 +199,8 @@ class Queries(BaseEstimator, ABC):
     def predict_proba(
         self,
         X: ArrayLike,
-        *,
         y: MaybeArray = None,
+        *,
         lengths: MaybeArray = None,
         covariates: MaybeArray = None,
     ) -> Matrix:
@@ -207,8 +211,8 @@ class Queries(BaseEstimator, ABC):
     def filter(
         self,
         X: ArrayLike,
-        *,
         y: MaybeArray = None,
+        *,
         lengths: MaybeArray = None,
         covariates: MaybeArray = None,
     ) -> Matrix:
@@ -228,7 +232,7 @@ class Queries(BaseEstimator, ABC):
     ) -> Indices:
         """Draw paths of states from their posterior, as an array of shape (n_draws, n_rows)."""
         with self._passes(X, y, lengths, covariates) as passes:
-            return passes.sample_paths(n_draws, random_state)
+            return passes.sample_paths(n_draws, self._seed(random_state))
 
     def predict_distribution(
         self,
@@ -241,7 +245,8 @@ class Queries(BaseEstimator, ABC):
     ) -> Predictive:
         """Return the distribution of each row given the rows before it, for one ``column``.
 
-        An autoregression leaves out the rows that lack any of their lags.
+        An autoregression leaves out the rows that lack any of their lags, and the result's
+        ``rows`` are the indices of the rest.
         """
         model = self._fitted_model()
         data = self._checked(model, X, y, lengths, covariates)
@@ -259,12 +264,13 @@ class Queries(BaseEstimator, ABC):
         weights = np.empty_like(filtered)
         np.matmul(filtered[:-1], model.transitions.values, out=weights[1:])
         weights[data.sequences.starts] = model.start.values
-        inputs = data.covariates
-        if data.n_lags:
-            inputs = np.asarray(data.block(slice(None)).covariates)
-            complete = ~np.isnan(inputs).any(axis=1)
-            weights, inputs = weights[complete], inputs[complete]
-        return model.family.marginal(weights, inputs, int(index))
+        if not data.n_lags:
+            return model.family.marginal(weights, data.covariates, int(index))
+        inputs = np.asarray(data.block(slice(None)).covariates)
+        rows = np.flatnonzero(~np.isnan(inputs).any(axis=1))
+        predictive = model.family.marginal(weights[rows], inputs[rows], int(index))
+        predictive.rows = rows
+        return predictive
 
     def online_filter(self) -> OnlineFilter:
         """Return a filter at the start of a sequence, to be given rows as they arrive."""
@@ -279,7 +285,7 @@ class Queries(BaseEstimator, ABC):
         covariates: MaybeArray = None,
         future_covariates: MaybeArray = None,
         n_draws: int = 1000,
-        random_state: Seed = 0,
+        random_state: Seed = None,
     ) -> Forecast:
         """Return the distribution of each of the ``n_steps`` rows that follow the sequence X.
 
@@ -298,7 +304,7 @@ class Queries(BaseEstimator, ABC):
 
         An autoregression starts from the level at which its first state would rest.
         """
-        model, generator = self._fitted_model(), as_generator(random_state)
+        model, generator = self._fitted_model(), as_generator(self._seed(random_state))
         n_samples, family = check_count("n_samples", n_samples), model.family
         size = 3 + family.n_columns * (3 + family.n_covariates)
         require_memory(n_samples * size, f"{n_samples:,} rows", "Simulate fewer at a time.")

@@ -11,25 +11,25 @@ from bayescore._core.arrays import Matrix
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import check_count
 from bayescore.distributions._covariance import diagonal_covariances
-from bayescore.distributions._family import Block, Columns, Family, Setting
+from bayescore.distributions._family import Block, Columns, Family, Setting, shaped
 from bayescore.distributions._moments import summarise
-from bayescore.distributions._regression import GaussianRegression
+from bayescore.distributions._regression import GaussianRegression, resolution
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
 from bayescore.hmm._discrete import COUNTS
 from bayescore.hmm._gaussian import WithCovariances
 from bayescore.hmm._queries import MaybeArray
-from bayescore.hmm._start import standardised
+from bayescore.hmm._start import standardised, tightness
 from bayescore.inference._poisson_regression import PoissonRegression
 
 
-def _residuals(values: Matrix, covariates: Matrix) -> tuple[Matrix, Matrix]:
+def _residuals(values: Matrix, covariates: Matrix, cut: float) -> tuple[Matrix, Matrix]:
     """Each column's least squares weights on [1, covariates], and its residuals."""
     design = np.column_stack([np.ones(len(values)), covariates])
     weights = np.zeros((design.shape[1], values.shape[1]))
     for d, column in enumerate(values.T):
         seen = ~np.isnan(column)
-        weights[:, d] = np.linalg.lstsq(design[seen], column[seen], rcond=1e-10)[0]
+        weights[:, d] = np.linalg.lstsq(design[seen], column[seen], rcond=cut)[0]
     return weights, values - design @ weights
 
 
@@ -41,29 +41,36 @@ class _WithCoefficients(BaseHMM):
     intercept_prior: MaybeArray = None
     coef_weight: float | None = None
 
+    _LOCATION = ("coef", "intercept")
+
     def _summary(self, data: Data) -> dict[str, Any]:
         if not data.n_covariates:
             lags = ", or n_lags above 0" if hasattr(self, "n_lags") else ""
             raise ValueError(f"{type(self).__name__} needs covariates={lags}.")
         summary = super()._summary(data)
         used = (np.asarray(block.covariates)[~block.blank()] for block in data.blocks())
-        covariates = summarise((rows for rows in used if len(rows)), lambda j: f"Covariate {j}")
+        covariates = summarise(
+            (rows for rows in used if len(rows)), "Covariate {}".format, borrow=False
+        )
         coef = np.zeros((data.n_columns, data.n_covariates))
         pooled = {"coef": coef, "level": summary["columns"].mean}
         return summary | {"covariates": covariates, "pooled": pooled}
 
     def _pooled(self, data: Data, setting: Setting, given: Mapping[str, Any]) -> dict[str, Matrix]:
         assert setting.covariates is not None
-        coef = setting.pooled["coef"]
-        intercept, n = setting.pooled["level"] - coef @ setting.covariates.mean, self.n_components
-        return {"coef": np.tile(coef, (n, 1, 1)), "intercept": np.tile(intercept, (n, 1))}
+        coef = np.tile(setting.pooled["coef"], (self.n_components, 1, 1))
+        if "coef" in given:
+            coef = shaped("coef", given["coef"], coef.shape)
+        return {"coef": coef, "intercept": setting.pooled["level"] - coef @ setting.covariates.mean}
 
     def _views(self, sample: Block, generator: np.random.Generator) -> list[Matrix]:
         """Residuals tell intercepts apart, and on average their size and slope tell more."""
         covariates = standardised(np.asarray(sample.covariates))
         values = sample.floats()
         levels = standardised(values)
-        points = standardised(_residuals(np.where(np.isnan(values), np.nan, levels), covariates)[1])
+        points = standardised(
+            _residuals(np.where(np.isnan(values), np.nan, levels), covariates, 1e-6)[1]
+        )
         slopes = (points[:, :, None] * covariates[:, None]).reshape(len(points), -1)
         trends = standardised(np.hstack([points, np.abs(points), slopes]))
         return [points, trends, levels, trends]
@@ -85,8 +92,7 @@ class GaussianRegressionHMM(_WithCoefficients, WithCovariances):
     coef_prior, intercept_prior : float or array, optional
         The prior's centre. The default is one least squares fit to the data.
     coef_weight : float, optional
-        On a standardised z, each coefficient has prior covariance covars[k] / coef_weight. The
-        default is 0.01.
+        On a standardised z, each coefficient has prior covariance covars[k] / coef_weight.
     covariance_type, covars_init, covars_prior, dof_prior, variance_floor
         As for :class:`GaussianHMM`, but relative to the variance that the one fit leaves.
     """
@@ -119,15 +125,19 @@ class GaussianRegressionHMM(_WithCoefficients, WithCovariances):
         return GaussianRegression(self.n_components, kind, coef, intercept, covars, setting)
 
     def _summary(self, data: Data) -> dict[str, Any]:
-        summary, sample = super()._summary(data), data.block(data.sample_rows())
+        summary, rows = super()._summary(data), data.sample_rows()
+        sample = data.block(rows)
         (mean, variance), (origin, sizes) = summary["columns"], summary["covariates"]
         scaled = (sample.covariates - origin) / np.sqrt(sizes)
-        weights, residuals = _residuals(sample.floats() - mean, scaled)
+        weights, residuals = _residuals(
+            sample.floats() - mean, scaled, resolution(summary["covariates"])
+        )
         spare = (~np.isnan(residuals)).sum(axis=0) - len(weights)
         left = np.where(spare > 0, np.nansum(residuals**2, axis=0) / np.maximum(spare, 1), variance)
+        left = np.maximum(left, 1e-10 * variance)  # keeps the floor above an exact fit's rounding
         return summary | {
-            # After an exact fit, the floor must still be above rounding.
-            "columns": Columns(mean, np.maximum(left, 1e-10 * variance)),
+            "columns": Columns(mean, left),
+            "tightness": tightness(data, rows, residuals, left),
             "pooled": {"coef": weights[1:].T / np.sqrt(sizes), "level": mean + weights[0]},
         }
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.cluster.vq import vq
 from scipy.ndimage import uniform_filter1d
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import linear_sum_assignment, quadratic_assignment
 from sklearn.cluster import kmeans_plusplus
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._native import families
 from bayescore.hmm._data import Data
 
@@ -23,6 +23,17 @@ def standardised(values: Matrix) -> Matrix:
     gaps = np.where(seen, values - np.nansum(values, axis=0) / counts, 0.0)
     spreads = np.sqrt((gaps**2).sum(axis=0) / counts)
     return gaps / np.where(spreads > 0, spreads, 1.0)
+
+
+def tightness(data: Data, rows: Indices, values: Matrix, variances: Vector) -> Vector:
+    """The share of each variance that lies within states, judged by the median step."""
+    follows = (np.diff(rows) == 1) & (data.positions(rows[1:])[0] > 0)
+    shares = np.ones(len(variances))
+    for j, steps in enumerate(np.abs(np.diff(values, axis=0))[follows].T):
+        if len(steps := steps[steps > 0]):
+            # The median gap between two Gaussian draws is 0.954 standard deviations.
+            shares[j] = (np.median(steps) / 0.954) ** 2 / variances[j]
+    return np.clip(shares, 1e-10, 1.0)
 
 
 def whitened(points: Matrix) -> Matrix:
@@ -53,19 +64,33 @@ def _pairs(first: np.ndarray, second: np.ndarray, n_states: int) -> Matrix:
     return counts[:-1, :-1]
 
 
+def _suited(
+    labels: Indices, first: np.ndarray, chain: Matrix, generator: np.random.Generator
+) -> Indices:
+    """The labels, renumbered so that their transitions are likely under ``chain``."""
+    n = len(chain) - 1
+    counts = _pairs(np.where(first, n, np.roll(labels, 1)), labels, n + 1)
+    logs = np.log1p(1e3 * np.pad(chain, ((0, 0), (0, 1))))
+    np.fill_diagonal(counts, 0)
+    options = {"maximize": True, "partial_match": [[n, n]], "P0": "randomized", "rng": generator}
+    tries = (quadratic_assignment(counts, logs, options=options) for _ in range(30))
+    return max(tries, key=lambda result: result.fun).col_ind[labels]
+
+
 def guess_states(
     data: Data,
     rows: Indices,
     views: Sequence[Matrix],
-    transmat: Matrix,
+    chain: Matrix,
     attempt: int,
     generator: np.random.Generator,
 ) -> Indices:
     """A state for each of ``rows``, or -1.
 
     ``views`` are descriptions of the rows, which the attempts cluster in turn.
+    ``chain`` has the starting transition matrix, and under it the start probabilities.
     """
-    n_states = len(transmat)
+    transmat, n_states = chain[:-1], len(chain) - 1
     known = np.full(len(rows), -1) if data.known is None else data.known[rows].astype(np.intp)
     if attempt == 0 and len(np.unique(known[known >= 0])) == n_states:
         return known
@@ -82,6 +107,8 @@ def guess_states(
             sizes = np.bincount(labels, minlength=n_states)
             times = np.bincount(labels, steps / lengths, n_states) / np.maximum(sizes, 1)
             labels = times.argsort().argsort()[labels]
+        elif n_states > 1 and np.ptp(transmat[~np.eye(n_states, dtype=bool)]):
+            labels = _suited(labels, steps == 0, chain, generator)
     if known.max() >= 0:
         labels = linear_sum_assignment(_pairs(labels, known, n_states), maximize=True)[1][labels]
     return np.where(known >= 0, known, labels)

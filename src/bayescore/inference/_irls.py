@@ -16,6 +16,7 @@ def irls(
     offset: Vector | float = 0.0,
     prior_mean: Vector | float = 0.0,
     prior_precision: Vector | float = 0.0,
+    resolution: float = 0.0,
     tolerance: float = 1e-10,
     max_iter: int = 100,
 ) -> tuple[Vector, bool]:
@@ -23,7 +24,7 @@ def irls(
 
     Return b, which is never worse than ``start``, and whether the gain left is under
     ``tolerance``. Weights must be positive, and the likelihood log-concave. Along a direction that
-    the data leave open, b stays where it is.
+    the data leave open, to the design's relative ``resolution``, b stays where it is.
     """
 
     def terms(point: Vector) -> Vector:
@@ -38,7 +39,8 @@ def irls(
         # On a unit diagonal, the rank does not depend on the columns' units.
         units = np.sqrt(np.diag(hessian))
         units[units == 0] = 1.0
-        step = np.linalg.lstsq(hessian / units / units[:, None], gradient / units)[0] / units
+        cut = max(resolution**2, 1e-15 * len(point))
+        step = np.linalg.lstsq(hessian / units / units[:, None], gradient / units, cut)[0] / units
         # What a step gains cannot be told from rounding once it is this small.
         settled = step @ gradient / 2 < max(tolerance, 1e-16 * np.linalg.norm(current))
         # The quadratic model means little over more than a few units of the predictor.

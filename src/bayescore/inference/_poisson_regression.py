@@ -28,7 +28,7 @@ class PoissonRegression(Regression):
     def __init__(
         self, n_components: int, coef: ArrayLike, intercept: ArrayLike, setting: Setting
     ) -> None:
-        super().__init__(n_components, coef, intercept, setting, 0.1)
+        super().__init__(n_components, coef, intercept, setting)
         # Cholesky factors of the posterior's covariances.
         self._roots = np.zeros((n_components, self.n_columns, len(self._free), len(self._free)))
 
@@ -88,6 +88,7 @@ class PoissonRegression(Regression):
             if share.sum() + self._precision <= EMPTY:
                 continue
             held = np.delete(design, free, axis=1) @ np.delete(point, free)
+            # EM needs only a gain, and comes back for the rest.
             point[free], _ = irls(
                 _POISSON,
                 design[:, free],
@@ -97,6 +98,7 @@ class PoissonRegression(Regression):
                 offset=held + self._half_variances(design, roots[k, d]),
                 prior_mean=self._prior_weights[k, free, d],
                 prior_precision=self._precision,
+                resolution=self._resolution,
             )
             if self._method == "variational":
                 roots[k, d] = self._root(design, design @ point, share, roots[k, d])
