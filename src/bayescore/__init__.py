@@ -4,7 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayescore import datasets, distributions, gp, hmm, inference, kernels, linalg
+    from bayescore import (
+        datasets,
+        distributions,
+        evidence,
+        gp,
+        hmm,
+        inference,
+        kernels,
+        linalg,
+        mcmc,
+    )
     from bayescore._core.archive import load, save
     from bayescore._core.config import __version__, show_config
 
@@ -12,12 +22,14 @@ __all__ = [
     "__version__",
     "datasets",
     "distributions",
+    "evidence",
     "gp",
     "hmm",
     "inference",
     "kernels",
     "linalg",
     "load",
+    "mcmc",
     "save",
     "show_config",
 ]

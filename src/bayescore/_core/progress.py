@@ -4,11 +4,17 @@ from tqdm import tqdm
 
 
 class Progress:
-    """A bar on standard error that counts evaluations of an objective."""
+    """A bar on standard error that counts evaluations of an objective, or a total of steps."""
 
-    def __init__(self, verbose: bool) -> None:
+    def __init__(self, verbose: bool, total: int | None = None) -> None:
         # Even a disabled bar starts tqdm's monitor thread, which would outlive the fit.
-        self._bar = tqdm(unit=" evaluations") if verbose else None
+        unit = " evaluations" if total is None else " steps"
+        self._bar = tqdm(total=total, unit=unit) if verbose else None
+
+    def advance(self, n_steps: int) -> None:
+        if self._bar is not None:
+            with self._bar.get_lock():
+                self._bar.update(n_steps)
 
     def stage(self, description: str) -> None:
         if self._bar is not None:

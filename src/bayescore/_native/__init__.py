@@ -7,7 +7,19 @@ from types import ModuleType
 
 from bayescore._native.cpu import runs_avx2
 
-_MODULES = ("chain", "cholesky", "dense", "families", "greedy", "inducing", "stationary")
+_MODULES = (
+    "chain",
+    "cholesky",
+    "dense",
+    "density",
+    "families",
+    "glm",
+    "greedy",
+    "inducing",
+    "nuts",
+    "stationary",
+    "walkers",
+)
 
 AVAILABLE_BUILDS = ("baseline", "avx2") if runs_avx2() else ("baseline",)
 BUILD = os.environ.get("BAYESCORE_SIMD", "").strip().lower() or AVAILABLE_BUILDS[-1]

@@ -1,10 +1,25 @@
 # Each .pyx is translated once, and its C is compiled once for each processor build.
-modules = ['chain', 'cholesky', 'dense', 'families', 'greedy', 'inducing', 'stationary']
-headers = files('chain_max.pxd', 'chain_rows.pxd', 'chain_sum.pxd', 'layout.pxd', 'simd.pxd')
+modules = [
+  'chain', 'cholesky', 'dense', 'density', 'families', 'glm', 'greedy', 'inducing', 'nuts',
+  'stationary', 'walkers',
+]
+headers = files(
+  'chain_max.pxd', 'chain_rows.pxd', 'chain_sum.pxd', 'layout.pxd', 'sampling.pxd', 'simd.pxd',
+)
 
 cc = meson.get_compiler('c')
 libm = cc.find_library('m', required: false)
 home = 'bayescore/_native'
+
+# NumPy ships its random distributions as a static library.
+numpy = run_command(py, '-c', 'import numpy; print(numpy.__path__[0])', check: true).stdout().strip()
+npyrandom = declare_dependency(
+  compile_args: ['-I' + numpy / '_core/include'],
+  dependencies: [
+    cc.find_library('npyrandom', dirs: numpy / 'random/lib'),
+    cc.find_library('npymath', dirs: numpy / '_core/lib'),
+  ],
+)
 
 # Plain C11 forbids fused multiply-add unless it is asked for.
 flags = cc.get_supported_arguments('-fno-math-errno', '-ffp-contract=fast')
@@ -46,7 +61,7 @@ foreach module : modules
     py.extension_module(
       module, source,
       c_args: arguments,
-      dependencies: libm,
+      dependencies: [npyrandom, libm],
       limited_api: '3.11',
       build_subdir: build,
       install: true,

@@ -1,0 +1,45 @@
+# What the samplers share: the log density's entry point, random numbers and the accept rule.
+
+from cpython.pycapsule cimport PyCapsule_GetPointer
+
+cdef extern from "numpy/random/distributions.h" nogil:
+    ctypedef struct bitgen_t:
+        pass
+
+    double random_standard_uniform(bitgen_t* stream)
+    double random_standard_normal(bitgen_t* stream)
+    double random_standard_exponential(bitgen_t* stream)
+
+# A point's PARTS. At inverse temperature beta, its log density is BASE + beta * TEMPERED.
+cdef enum:
+    BASE = 0  # the log prior and the transform's Jacobian, or else the reference's log density
+    TEMPERED = 1
+    PLAIN = 2  # the user's own log density
+    PARTS = 3
+
+# Evaluates `count` unconstrained points; a gradient may be asked for only if there is one point.
+# If `strict`, a NaN is an error. +inf always is.
+cdef struct Evaluator:
+    int (*evaluate)(
+        void* owner, Py_ssize_t count, const double* points, double* parts, double* gradient,
+        bint strict,
+    ) except -1 nogil
+    void* owner
+    Py_ssize_t size
+
+
+cdef inline Evaluator* evaluator_of(density) except NULL:
+    return <Evaluator*>PyCapsule_GetPointer(density.capsule, "bayescore.Evaluator")
+
+
+cdef inline bitgen_t* stream_of(generator) except NULL:
+    return <bitgen_t*>PyCapsule_GetPointer(generator.bit_generator.capsule, "BitGenerator")
+
+
+cdef inline double tempered(const double* parts, double beta) noexcept nogil:
+    return parts[BASE] + beta * parts[TEMPERED] if beta else parts[BASE]
+
+
+cdef inline bint accepts(bitgen_t* stream, double log_ratio) noexcept nogil:
+    """True with probability min(1, exp(log_ratio)), and never for NaN."""
+    return log_ratio >= 0 or log_ratio > -random_standard_exponential(stream)

@@ -1,0 +1,139 @@
+"""The evidence from Markov chains: bridge sampling, and stepping stones along a ladder."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.validation import Seed, as_generator
+from bayescore._core.workers import workers
+from bayescore.evidence._proposals import Evaluator, Student
+from bayescore.evidence._result import Evidence
+from bayescore.mcmc import SamplingWarning, Trace, parallel_tempering
+from bayescore.mcmc._diagnostics import mcse
+from bayescore.mcmc._names import Bounds
+from bayescore.mcmc._target import PLAIN, LogDensity, Posterior, total
+
+_DOF = 30.0
+_MOST_DRAWS = 100_000
+
+
+def _warn_of(trace: Trace) -> None:
+    if problems := trace.problems():
+        message = " ".join(["The evidence is no sounder than the trace.", *problems])
+        warnings.warn(message, SamplingWarning, stacklevel=3)
+
+
+def _error_of_mean(series: Matrix) -> float:
+    return mcse(series) if np.ptp(series) else 0.0
+
+
+def bridge(
+    log_density: LogDensity,
+    trace: Trace,
+    *,
+    bounds: Bounds = None,
+    vectorized: bool = False,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+) -> Evidence:
+    """Return the evidence by Meng and Wong's optimal bridge between the draws and a Student t.
+
+    The first half of each chain fits the t, and the second half makes the estimate, whose error
+    allows for their autocorrelation. ``log_density`` may differ from the sampled one by a constant.
+    ``bounds`` and ``vectorized`` are the run's own unless given.
+    """
+    if not isinstance(trace, Trace):
+        raise TypeError(f"bridge(log_density, trace) needs a Trace; got a {type(trace).__name__}.")
+    n_chains, n_draws, size = trace.draws.shape
+    if n_draws < 8 or n_chains * n_draws < 4 * size:
+        raise ValueError(f"{n_chains} chains of {n_draws} draws are too few for {size} values.")
+    if bounds is None and np.isfinite(trace._limits).any():
+        bounds = trace._limits.T
+    vectorized = vectorized or bool(trace._run and trace._run["vectorized"])
+    posterior = Posterior(
+        log_density, size, bounds=bounds, names=trace._shapes, vectorized=vectorized
+    )
+    step, generator = n_chains * n_draws // (2 * _MOST_DRAWS) + 1, as_generator(random_state)
+    halves = np.s_[:, : n_draws // 2 : step], np.s_[:, n_draws // 2 :: step]
+    early, late = (
+        posterior.unconstrained(trace.draws[h].reshape(-1, size), "Draw") for h in halves
+    )
+    proposal = Student.fitted(early, _DOF)
+    with workers(posterior.threads(n_jobs)) as pool:
+        evaluate = Evaluator(posterior, pool)
+        parts, (points, logs) = evaluate(late), proposal.sample(len(late), generator)
+        theirs = total(evaluate(points)) - logs
+    recorded = (
+        trace.stats["log_density"][halves[1]].ravel() if "log_density" in trace.stats else None
+    )
+    if not np.isfinite(parts).all() or (
+        recorded is not None
+        and np.ptp(parts[:, PLAIN] - recorded) > 1e-3 + 1e-9 * np.abs(recorded).max()
+    ):
+        raise ValueError("The trace was not drawn from this log density.")
+    ours = (total(parts) - proposal.log_density(proposal.whiten(late))).reshape(n_chains, -1)
+    centre = np.median(ours)
+    # The chains' share of the information, from the autocorrelation of a bounded summary.
+    summary = expit(centre - ours)
+    odds = np.log(
+        min(summary.var() / max(_error_of_mean(summary) ** 2, 1e-300) / ours.size + 1e-9, 1)
+    )
+
+    def terms(log_evidence: float) -> tuple[np.ndarray, Matrix]:
+        return expit(theirs - log_evidence + odds) / np.exp(odds), expit(log_evidence - ours - odds)
+
+    def imbalance(log_evidence: float) -> float:
+        a, b = terms(log_evidence)
+        return float(a.mean() - b.mean())
+
+    if not imbalance(centre - 500) > 0 > imbalance(centre + 500):
+        raise ValueError("The draws and a t fitted to them do not overlap. Use evidence.smc.")
+    estimate = brentq(imbalance, centre - 500, centre + 500, xtol=1e-12)
+    a, b = terms(estimate)
+    error = float(
+        np.hypot(a.std(ddof=1) / np.sqrt(a.size) / a.mean(), _error_of_mean(b) / b.mean())
+    )
+    _warn_of(trace)
+    if error > 0.25:
+        message = "The draws and a t fitted to them barely overlap, so the error may be too small."
+        warnings.warn(
+            f"{message} Take more draws, or use evidence.smc.", SamplingWarning, stacklevel=2
+        )
+    return Evidence(float(estimate), error, "bridge sampling")
+
+
+def tempered(target: LogDensity | Trace, *arguments: Any, **options: Any) -> Evidence:
+    """Return the evidence by stepping stones, from a trace of parallel tempering.
+
+    Given a log density instead, it runs :func:`bayescore.mcmc.parallel_tempering` on it first, with
+    the other arguments. Each ratio of neighbouring rungs is bridged from both sides.
+    """
+    if not isinstance(trace := target, Trace):
+        trace = parallel_tempering(target, *arguments, **options)
+    elif arguments or options:
+        raise TypeError("tempered(trace) takes no other argument.")
+    elif "tempered_log_likelihood" not in trace.stats:
+        raise ValueError("The trace must come from parallel_tempering. evidence.bridge takes any.")
+    else:
+        _warn_of(trace)
+    if trace.draws.shape[1] < 8:
+        raise ValueError(f"{trace.draws.shape[1]} draws are too few for the evidence.")
+    estimates, influences = [], []
+    for logs, betas in zip(
+        trace.stats["tempered_log_likelihood"], trace.info["betas"], strict=True
+    ):
+        halves = (betas[:-1] - betas[1:]) / 2
+        exponents = np.stack([halves * logs[:, 1:], -halves * logs[:, :-1]])
+        if not np.isfinite(tops := exponents.max(axis=1, keepdims=True)).all():
+            raise ValueError("The hottest rung never met the likelihood's support. Raise n_draws.")
+        means = (weights := np.exp(exponents - tops)).mean(axis=1, keepdims=True)
+        estimates.append(np.subtract(*(np.log(means) + tops)).sum())
+        # To first order, the estimate is the mean of this series, which holds every correlation.
+        influences.append(np.subtract(*(weights / means)).sum(axis=1) + estimates[-1])
+    return Evidence(
+        float(np.mean(estimates)), _error_of_mean(np.array(influences)), "stepping stones"
+    )

@@ -1,0 +1,78 @@
+"""What the estimators return."""
+
+import math
+import warnings
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore.mcmc import SamplingWarning
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The log of the integral of a density.
+
+    Attributes
+    ----------
+    log_evidence : float
+    standard_error : float or None
+        Of ``log_evidence``, from sampling. Laplace's approximation has an error that is unknown.
+    kind : str
+        The method.
+    mode, covariance : array or None
+        Laplace's Gaussian. With bounds, it is fitted to the unconstrained values and mapped back.
+    draws : array of shape (n, size), or None
+        Equally weighted posterior draws, with repeats, from the methods that weight their own.
+    """
+
+    log_evidence: float
+    standard_error: float | None
+    kind: str
+    mode: Vector | None = field(default=None, repr=False)
+    covariance: Matrix | None = field(default=None, repr=False)
+    draws: Matrix | None = field(default=None, repr=False)
+
+
+class BayesFactor(NamedTuple):
+    log_bayes_factor: float
+    standard_error: float | None
+
+
+def bayes_factor(first: Evidence, second: Evidence) -> BayesFactor:
+    """Return the log of first / second, for independent estimates on the same data."""
+    if not (isinstance(first, Evidence) and isinstance(second, Evidence)):
+        raise TypeError("bayes_factor takes two results of the functions in bayescore.evidence.")
+    a, b = first.standard_error, second.standard_error
+    error = None if a is None or b is None else math.hypot(a, b)
+    return BayesFactor(first.log_evidence - second.log_evidence, error)
+
+
+def from_weights(log_weights: Vector, kind: str, remedy: str, draws: Matrix) -> Evidence:
+    """The mean of independent, unbiased estimates of the evidence."""
+    if (top := log_weights.max()) == -np.inf:
+        raise ValueError(f"The density is zero at every point that {kind} tried. {remedy}")
+    weights, n = np.exp(log_weights - top), len(log_weights)
+    effective = weights.sum() ** 2 / (weights @ weights)
+    if effective < min(n / 3, 30 + n / 200):
+        warnings.warn(
+            f"{n:,} weights count as only {effective:.1f}, so the evidence may be too low and its "
+            f"error too small. {remedy}",
+            SamplingWarning,
+            stacklevel=3,
+        )
+    error = weights.std(ddof=1) / weights.mean() / np.sqrt(n)
+    return Evidence(float(top + np.log(weights.mean())), float(error), kind, draws=draws)
+
+
+def resample(log_weights: Matrix, generator: np.random.Generator) -> np.ndarray:
+    """Systematic resampling within each row. A row with no weight stays as it is."""
+    rows, n = log_weights.shape
+    top = log_weights.max(axis=1, keepdims=True)
+    weights = np.where(top > -np.inf, np.exp(log_weights - np.nan_to_num(top)), 1.0)
+    sums = np.cumsum(weights, axis=1)
+    reached = np.minimum(np.floor(n * (sums / sums[:, -1:]) + generator.random((rows, 1))), n)
+    counts = np.diff(reached.astype(np.intp), axis=1, prepend=0)
+    return np.repeat(np.arange(rows * n), counts.ravel())

@@ -1,0 +1,147 @@
+"""Running chains: threads, progress, interruption, and the state that lets a run go on."""
+
+import copy
+import math
+import threading
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.memory import require_memory
+from bayescore._core.progress import Progress
+from bayescore._core.workers import workers
+from bayescore.mcmc._diagnostics import SamplingWarning
+from bayescore.mcmc._target import Posterior
+from bayescore.mcmc._trace import Trace
+
+Arrays = dict[str, np.ndarray]
+
+
+class Pace:
+    """Cuts a stretch of steps into native calls of about a twentieth of a second.
+
+    Between them Ctrl-C gets in, and another chain's failure is noticed. No draw depends on the cuts.
+    """
+
+    def __init__(self, progress: Progress, stopped: threading.Event, n_chains: int) -> None:
+        self._progress, self._stopped, self._n_chains = progress, stopped, n_chains
+        self._size = 1
+
+    def __call__(self, n_steps: int, run: Callable[[int, int], None]) -> None:
+        first = 0
+        while first < n_steps:
+            if self._stopped.is_set():
+                raise CancelledError
+            stop, began = min(first + self._size, n_steps), time.perf_counter()
+            run(first, stop)
+            rate = (stop - first) / max(time.perf_counter() - began, 1e-7)
+            self._size = max(min(int(0.05 * rate), 16 * self._size), 1)
+            self._progress.advance((stop - first) * self._n_chains)
+            first = stop
+
+
+class Kernel(ABC):
+    """Moves a group of chains. Its ``state`` is all that a later run needs, and can be saved."""
+
+    #: Whether chains move together when the log density is vectorised.
+    in_step: ClassVar[bool] = True
+
+    def __init__(
+        self, posterior: Posterior, options: dict[str, Any], state: dict[str, Any], pace: Pace
+    ) -> None:
+        self.posterior, self.options, self.state, self.pace = posterior, options, state, pace
+        self.density = posterior.density()
+
+    @classmethod
+    @abstractmethod
+    def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
+        """The shape and type of each thing that is kept with a draw."""
+
+    @abstractmethod
+    def begin(self, points: Matrix, n_warmup: int) -> None:
+        """Fill the state from unconstrained starts, and warm up."""
+
+    @abstractmethod
+    def advance(self, thin: int, draws: Matrix, stats: Arrays) -> None:
+        """Write unconstrained draws and their records."""
+
+    @abstractmethod
+    def info(self) -> Arrays:
+        """A record of each chain."""
+
+
+def groups(kernel: type[Kernel], posterior: Posterior, n_chains: int) -> list[slice]:
+    if posterior.vectorized and kernel.in_step:
+        return [slice(0, n_chains)]
+    return [slice(k, k + 1) for k in range(n_chains)]
+
+
+def run_chains(
+    kernel: type[Kernel],
+    posterior: Posterior,
+    run: dict[str, Any],
+    *,
+    n_draws: int,
+    n_jobs: int | None,
+    verbose: bool,
+    starts: Matrix | None = None,
+    n_warmup: int = 0,
+    earlier: Trace | None = None,
+    extras: dict[str, Any] | None = None,
+) -> Trace:
+    """Begin at ``starts``, or go on from ``earlier``. ``extras`` are options that cannot be saved."""
+    run, thin = copy.deepcopy(run), run["thin"]
+    stops = np.cumsum([len(state["generators"]) for state in run["states"]]).tolist()
+    n_before = 0 if earlier is None else earlier.draws.shape[1]
+    shape, records = (stops[-1], n_before + n_draws), kernel.records(run["options"])
+    width = posterior.size + sum(math.prod(each) for each, _ in records.values())
+    require_memory(math.prod(shape) * width, f"{n_draws:,} draws", "Lower n_draws, and raise thin.")
+    draws = np.empty((*shape, posterior.size))
+    stats = {name: np.empty(shape + each, kind) for name, (each, kind) in records.items()}
+    if earlier is not None:
+        draws[:, :n_before] = earlier.draws
+        for name, values in stats.items():
+            values[:, :n_before] = earlier.stats[name]
+    stopped = threading.Event()
+
+    def work(number: int) -> list[Arrays]:
+        state = run["states"][number]
+        chains = slice(stops[number] - len(state["generators"]), stops[number])
+        pace = Pace(progress, stopped, len(state["generators"]))
+        try:
+            mover = kernel(posterior, run["options"] | (extras or {}), state, pace)
+            if starts is not None:
+                mover.begin(starts[chains], n_warmup)
+            new = np.s_[chains, n_before:]
+            mover.advance(thin, draws[new], {name: values[new] for name, values in stats.items()})
+            for rows in draws[new]:
+                mover.density.constrain(rows)
+            return [mover.info()]
+        except BaseException as error:
+            if isinstance(error, CancelledError) and stopped.is_set():
+                return []
+            stopped.set()
+            raise
+
+    n_steps = stops[-1] * (n_warmup + n_draws * thin)
+    with workers(posterior.threads(n_jobs)) as pool, Progress(verbose, n_steps) as progress:
+        try:
+            infos = pool.total(work, list.__add__, range(len(stops)), backlog=len(stops))
+        finally:
+            stopped.set()
+    trace = Trace(draws, posterior.shapes)
+    trace.stats, trace._limits, trace._run = stats, posterior.limits, run
+    trace.info = {name: np.concatenate([info[name] for info in infos]) for name in infos[0]}
+    return trace
+
+
+def warned(trace: Trace) -> Trace:
+    if problems := trace.problems():
+        warnings.warn(" ".join(problems), SamplingWarning, stacklevel=3)
+    return trace

@@ -1,0 +1,372 @@
+"""The samplers' public functions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.validation import (
+    Seed,
+    as_floats,
+    as_generator,
+    check_choice,
+    check_count,
+    check_finite,
+    check_number,
+)
+from bayescore.mcmc._adaptation import probe_scales
+from bayescore.mcmc._chains import Kernel, groups, run_chains, warned
+from bayescore.mcmc._names import Bounds, Names
+from bayescore.mcmc._nuts import NutsKernel, check_gradient
+from bayescore.mcmc._target import PLAIN, LogDensity, Posterior, Target
+from bayescore.mcmc._trace import Trace
+from bayescore.mcmc._walkers import WalkerKernel
+
+Proposal = Callable[[np.ndarray, np.random.Generator], tuple[ArrayLike, float]]
+
+_KERNELS: dict[str, type[Kernel]] = {"walkers": WalkerKernel, "nuts": NutsKernel}
+
+
+def starting_points(
+    log_density: LogDensity,
+    x0: ArrayLike | None,
+    n_chains: int | None,
+    generator: np.random.Generator,
+) -> Matrix:
+    """A row for each chain."""
+    count = None if n_chains is None else check_count("n_chains", n_chains)
+    if x0 is None:
+        if not isinstance(log_density, Target):
+            raise ValueError("x0 is needed: a point where the log density is finite.")
+        return log_density._starts(generator, count or 4)
+    points = np.atleast_1d(as_floats("x0", x0))
+    if (
+        points.ndim > 2
+        or not points.size
+        or (points.ndim == 2 and count not in (None, len(points)))
+    ):
+        raise ValueError(
+            f"x0 must be one point, or a row for each of the {count or 'n'} chains; got shape "
+            f"{points.shape}."
+        )
+    check_finite("x0", np.atleast_2d(points))
+    return points if points.ndim == 2 else np.tile(points, (count or 4, 1))
+
+
+def _scale(name: str, scale: ArrayLike | None, size: int) -> np.ndarray | None:
+    if scale is None:
+        return None
+    values = as_floats(name, scale)
+    if values.shape not in [(), (size,)] or not (np.isfinite(values) & (values > 0)).all():
+        raise ValueError(f"{name} must be a positive number, or {size} of them; got {scale!r}.")
+    return np.broadcast_to(values, size).copy()
+
+
+class _Launch:
+    """The checked arguments that all the samplers have."""
+
+    def __init__(
+        self,
+        log_density: LogDensity,
+        x0: ArrayLike | None,
+        n_chains: int | None,
+        random_state: Seed,
+        **form: Any,
+    ) -> None:
+        generator = as_generator(random_state)
+        entropy = generator.integers(2**63, size=2).tolist()
+        points = starting_points(log_density, x0, n_chains, generator)
+        self.posterior, self.size = Posterior(log_density, points.shape[1], **form), points.shape[1]
+        self.starts = self.posterior.starts(points)
+        self._generators = np.random.default_rng(entropy).spawn(len(points))
+
+    def run(
+        self,
+        kernel: str,
+        options: dict[str, Any],
+        n_draws: int,
+        n_warmup: int,
+        thin: int,
+        n_jobs: int | None,
+        verbose: bool,
+        extras: dict[str, Any] | None = None,
+    ) -> Trace:
+        chains = groups(_KERNELS[kernel], self.posterior, len(self.starts))
+        run = {
+            "kernel": kernel,
+            "options": options | {"scale": _scale("scale", options["scale"], self.size)},
+            "thin": check_count("thin", thin),
+            "vectorized": self.posterior.vectorized,
+            "exact_gradient": kernel == "nuts" and self.posterior.density().exact_gradient,
+            "states": [{"generators": self._generators[rows]} for rows in chains],
+        }
+        return run_chains(
+            _KERNELS[kernel],
+            self.posterior,
+            run,
+            n_draws=check_count("n_draws", n_draws),
+            n_warmup=check_count("n_warmup", n_warmup, 0),
+            n_jobs=n_jobs,
+            verbose=verbose,
+            starts=self.starts,
+            extras=extras,
+        )
+
+
+def _walk(
+    move: str, dense: bool, scale: ArrayLike | None, rungs: int = 1, reference: Any = None
+) -> dict[str, Any]:
+    return {"move": move, "dense": dense, "scale": scale, "rungs": rungs, "reference": reference}
+
+
+def metropolis(
+    log_density: LogDensity,
+    x0: ArrayLike | None = None,
+    *,
+    n_draws: int = 10_000,
+    n_warmup: int = 5000,
+    n_chains: int | None = None,
+    thin: int = 1,
+    proposal: str | Proposal = "joint",
+    scale: ArrayLike | None = None,
+    bounds: Bounds = None,
+    names: Names = None,
+    vectorized: bool = False,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Trace:
+    """Sample by Metropolis-Hastings. The proposal adapts in warm-up, and is then held.
+
+    Parameters
+    ----------
+    log_density : callable, scipy.LowLevelCallable or Target
+        From a vector to its log density, up to a constant; -inf outside the support.
+    x0 : array of shape (size,) or (n_chains, size)
+        The start. A built-in target, or one with ``sample_prior``, can do without.
+    n_draws, n_warmup : int
+        The draws that each chain keeps, and the steps that it first takes and discards.
+    n_chains : int, optional
+        The default is the rows of ``x0``, or 4.
+    thin : int
+        The steps for each draw that is kept.
+    proposal : "joint", "componentwise" or callable
+        A Gaussian random walk with a learned covariance; one value at a time, where a step is a
+        sweep; or ``proposal(x, generator)``, which returns a new point and
+        log q(x | new) - log q(new | x).
+    scale : float or array of shape (size,), optional
+        The first steps' sd, in unconstrained units. By default the log density is probed for it.
+    bounds : optional
+        A pair (low, high) for every value, a list with one for each, or a dict of them by name.
+        None is no limit. The sampler works on logs or logits, and adds the Jacobian.
+    names : list of str, or dict from name to shape, optional
+    vectorized : bool
+        Whether ``log_density`` takes a matrix of points, and returns a value for each row.
+    random_state : int or NumPy generator, optional
+    n_jobs : int, optional
+        Threads, one a chain. The draws do not depend on it. For a Python function the default is 1.
+    verbose : bool
+        Show a progress bar.
+
+    Warns
+    -----
+    SamplingWarning
+        If the chains are stuck or have not mixed.
+    """
+    own = callable(proposal)
+    if not own:
+        check_choice("proposal, unless a function,", proposal, ("joint", "componentwise"))
+    form = {"bounds": bounds, "names": names, "vectorized": vectorized, "transform": not own}
+    launch = _Launch(log_density, x0, n_chains, random_state, **form)
+    move = "custom" if own else "joint" if proposal == "joint" else "axes"
+    options, extras = _walk(move, move == "joint", scale), {"proposal": proposal}
+    n_jobs = 1 if own and n_jobs is None else n_jobs
+    return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose, extras))
+
+
+def slice_sampling(
+    log_density: LogDensity,
+    x0: ArrayLike | None = None,
+    *,
+    n_draws: int = 1000,
+    n_warmup: int = 500,
+    n_chains: int | None = None,
+    thin: int = 1,
+    scale: ArrayLike | None = None,
+    bounds: Bounds = None,
+    names: Names = None,
+    vectorized: bool = False,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Trace:
+    """Sample by slices, along each of the directions in which warm-up found no correlation.
+
+    A step is one sweep. The parameters are those of :func:`metropolis`.
+    """
+    form = {"bounds": bounds, "names": names, "vectorized": vectorized}
+    launch = _Launch(log_density, x0, n_chains, random_state, **form)
+    options = _walk("slice", launch.size <= 100, scale)
+    return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
+
+
+def nuts(
+    log_density: LogDensity,
+    x0: ArrayLike | None = None,
+    *,
+    gradient: Any = None,
+    n_draws: int = 1000,
+    n_warmup: int = 1000,
+    n_chains: int | None = None,
+    thin: int = 1,
+    metric: str = "auto",
+    target_acceptance: float = 0.8,
+    max_depth: int = 10,
+    step_size: float | None = None,
+    scale: ArrayLike | None = None,
+    bounds: Bounds = None,
+    names: Names = None,
+    vectorized: bool = False,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Trace:
+    """Sample by the no-U-turn sampler. The other parameters are those of :func:`metropolis`.
+
+    Parameters
+    ----------
+    gradient : callable, scipy.LowLevelCallable or True, optional
+        The gradient in the user's own values. True means that ``log_density`` returns the value
+        and the gradient. Without one, central differences cost two evaluations a value.
+    metric : "auto", "diagonal" or "dense"
+        "auto" is dense for up to 32 values.
+    target_acceptance : float
+        Nearer 1 gives shorter steps, and fewer divergences.
+    max_depth : int
+        A trajectory has fewer than 2^max_depth steps.
+    step_size : float, optional
+        The first step size, in units of ``scale``.
+    """
+    check_choice("metric", metric, ("auto", "diagonal", "dense"))
+    if check_number("target_acceptance", target_acceptance) >= 1:
+        raise ValueError(f"target_acceptance must be under 1; got {target_acceptance}.")
+    if check_count("max_depth", max_depth) > 20:
+        raise ValueError(f"max_depth must be at most 20; got {max_depth}.")
+    form = {"bounds": bounds, "names": names, "vectorized": vectorized, "gradient": gradient}
+    launch = _Launch(log_density, x0, n_chains, random_state, **form)
+    check_gradient(launch.posterior, launch.starts[0])
+    options = {
+        "dense": launch.size <= 32 if metric == "auto" else metric == "dense",
+        "scale": scale,
+        "step_size": None if step_size is None else check_number("step_size", step_size),
+        "max_depth": int(max_depth),
+        "aim": float(target_acceptance),
+    }
+    return warned(launch.run("nuts", options, n_draws, n_warmup, thin, n_jobs, verbose))
+
+
+def parallel_tempering(
+    log_density: LogDensity,
+    x0: ArrayLike | None = None,
+    *,
+    n_draws: int = 4000,
+    n_warmup: int = 2000,
+    n_chains: int | None = None,
+    thin: int = 1,
+    n_temperatures: int | None = None,
+    search_scale: ArrayLike | None = None,
+    scale: ArrayLike | None = None,
+    bounds: Bounds = None,
+    names: Names = None,
+    vectorized: bool = False,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Trace:
+    """Sample a density with several modes. The other parameters are those of :func:`metropolis`.
+
+    Each chain has a ladder of densities from the target to a simple one, whose points swap places.
+    The simple one is the prior of a Target that has ``sample_prior``, or else a wide Gaussian.
+
+    Parameters
+    ----------
+    n_temperatures : int, optional
+        The rungs, which warm-up spaces for equal swap rates. The default is 8 + 8 √size.
+    search_scale : float or array of shape (size,), optional
+        The sd of that Gaussian about ``x0``, in unconstrained units: how far to look for modes.
+        The default is 100 times the width of the density there.
+    """
+    form = {"bounds": bounds, "names": names, "vectorized": vectorized}
+    launch = _Launch(log_density, x0, n_chains, random_state, **form)
+    rungs = round(8 + 8 * launch.size**0.5) if n_temperatures is None else n_temperatures
+    reach, reference = _scale("search_scale", search_scale, launch.size), None
+    if reach is None and not (isinstance(log_density, Target) and log_density.sample_prior):
+        density = launch.posterior.density()
+        reach = 100 * np.median([probe_scales(density, point) for point in launch.starts], axis=0)
+        # A bounded value is on a log scale, where a few units go a long way.
+        reach = np.where(
+            np.isfinite(launch.posterior.limits).any(axis=0), np.minimum(reach, 5), reach
+        )
+        reach += np.ptp(launch.starts, axis=0)
+    if reach is not None:
+        reference = launch.starts.mean(axis=0), reach
+    options = _walk("axes", True, scale, check_count("n_temperatures", rungs, 2), reference)
+    return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
+
+
+def resume(
+    trace: Trace,
+    log_density: LogDensity,
+    *,
+    n_draws: int,
+    gradient: Any = None,
+    proposal: Proposal | None = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Trace:
+    """Return ``trace`` with ``n_draws`` more from each chain, as an unbroken run would have given.
+
+    A trace holds no functions, so give again the ``gradient`` or ``proposal`` that the run had.
+    """
+    if not isinstance(trace, Trace) or (run := trace._run) is None:
+        raise ValueError("resume(trace, log_density) needs a trace as a sampler returned it.")
+    own = run["options"].get("move") == "custom"
+    if own != callable(proposal):
+        raise ValueError(f"This run had {'a' if own else 'no'} proposal function; give the same.")
+    posterior = Posterior(
+        log_density,
+        trace.draws.shape[2],
+        gradient=gradient,
+        vectorized=run["vectorized"],
+        bounds=trace._limits.T,
+        names=trace._shapes,
+        transform=not own,
+    )
+    density = posterior.density()
+    if run["kernel"] == "nuts" and density.exact_gradient != run["exact_gradient"]:
+        raise ValueError(
+            f"This run had {'a' if run['exact_gradient'] else 'no'} gradient; give the same."
+        )
+    points = np.vstack(
+        [state["points"][:: run["options"].get("rungs", 1)] for state in run["states"]]
+    )
+    now, then = density.evaluate(points, False)[:, PLAIN], trace.stats["log_density"][:, -1]
+    if not np.allclose(now, then, rtol=1e-9, atol=1e-9):
+        raise ValueError(
+            f"This is not the run's log density: it gives {now.tolist()} at the last draws, which "
+            f"had {then.tolist()}."
+        )
+    return warned(
+        run_chains(
+            _KERNELS[run["kernel"]],
+            posterior,
+            run,
+            n_draws=check_count("n_draws", n_draws),
+            n_jobs=1 if own and n_jobs is None else n_jobs,
+            verbose=verbose,
+            earlier=trace,
+            extras={"proposal": proposal},
+        )
+    )

@@ -1,0 +1,224 @@
+"""The draws of a run, and what can be said of them."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.validation import as_floats, check_choice, check_count, check_number
+from bayescore.mcmc import _diagnostics as diagnostics
+from bayescore.mcmc._names import Names, as_bounds, as_shapes, flat_names, spans
+
+_CHECKED_DRAWS = 2000  # of each chain. They show a failure as well as a million do.
+_WORST_RHAT, _LEAST_ESS = 1.01, 400
+_ARVIZ_NAMES = {"log_density": "lp", "n_leapfrog": "n_steps"}
+
+
+class Summary(Mapping[str, Vector]):
+    """A table with a row for each of ``names``. It maps each heading to its column."""
+
+    def __init__(self, names: list[str], columns: dict[str, Vector], problems: list[str]) -> None:
+        self.names, self._columns, self._problems = names, columns, problems
+
+    def __getitem__(self, heading: str) -> Vector:
+        return self._columns[heading]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def _cell(self, heading: str, row: int) -> str:
+        value, spread = self[heading][row], self["std"][row]
+        if heading.startswith("ess") or heading == "rhat":
+            return f"{value:.{3 if heading == 'rhat' else 0}f}"
+        if heading in ("std", "mcse") or not (spread > 0 and value):
+            return f"{value:.{2 if heading == 'mcse' else 3}g}"
+        # Down to a hundredth of the spread, however large the value.
+        digits = np.floor(np.log10(abs(value))) - np.floor(np.log10(spread)) + 3
+        return f"{value:.{int(np.clip(digits, 1, 17))}g}"
+
+    def __repr__(self) -> str:
+        rows = [["", *self]]
+        rows += [[name, *(self._cell(h, j) for h in self)] for j, name in enumerate(self.names)]
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+        return "\n".join(lines + [f"Warning: {problem}" for problem in self._problems])
+
+
+class Trace:
+    """Draws from Markov chains. The samplers return one, and any draws can be made into one.
+
+    ``trace["name"]`` has shape (chains, draws) followed by that variable's own. The methods return
+    one number for each of ``names``.
+
+    Attributes
+    ----------
+    draws : array of shape (chains, draws, size)
+    names : list of str
+        One for each value, such as ``"beta[2]"``.
+    stats : dict of arrays
+        The sampler's records of each draw, such as ``"log_density"``.
+    info : dict of arrays
+        Its records of each chain, such as ``"acceptance_rate"``.
+    """
+
+    def __init__(self, draws: ArrayLike, names: Names = None) -> None:
+        array = as_floats("draws", draws)
+        if array.ndim not in (2, 3) or not array.size:
+            raise ValueError(f"draws must have shape (chains, draws, size); got {array.shape}.")
+        self.draws = array.reshape(*array.shape[:2], -1)
+        if not np.isfinite([array.min(), array.max()]).all():
+            chain, draw, _ = where = np.argwhere(~np.isfinite(self.draws))[0]
+            raise ValueError(f"draws has {self.draws[*where]} at chain {chain}, draw {draw}.")
+        self.stats: dict[str, np.ndarray] = {}
+        self.info: dict[str, np.ndarray] = {}
+        self._shapes = as_shapes(names, self.draws.shape[2])
+        self._limits = as_bounds(None, self._shapes)
+        self._run: dict[str, Any] | None = None  # what a sampler needs to go on
+
+    @property
+    def names(self) -> list[str]:
+        return flat_names(self._shapes)
+
+    def __repr__(self) -> str:
+        chains, draws, _ = self.draws.shape
+        return f"Trace({chains} chains of {draws:,} draws of {', '.join(self._shapes):.200})"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._shapes)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name in self._shapes:
+            values = self.draws[:, :, spans(self._shapes)[name]]
+            return values.reshape(*values.shape[:2], *self._shapes[name])
+        if name not in (names := self.names):
+            raise KeyError(f"{name!r} is not among {list(self._shapes)} or their elements.")
+        return self.draws[:, :, names.index(name)]
+
+    def thinned(self, step: int, *, discard: int = 0) -> Self:
+        """Return the last of every ``step`` draws after the first ``discard``. It cannot be resumed."""
+        kept = np.s_[:, check_count("discard", discard, 0) + check_count("step", step) - 1 :: step]
+        if not self.draws[kept].size:
+            raise ValueError(f"That leaves none of the {self.draws.shape[1]} draws.")
+        result = type(self)(self.draws[kept].copy(), self._shapes)
+        result.stats = {name: values[kept].copy() for name, values in self.stats.items()}
+        result.info, result._limits = dict(self.info), self._limits
+        return result
+
+    def _each(self, function: Callable[[Matrix], Any], step: int = 1) -> Vector:
+        columns = self.draws[:, ::step].transpose(2, 0, 1)
+        return np.array([function(np.ascontiguousarray(column)) for column in columns])
+
+    def _diagnose(self, function: Callable[[Matrix], float]) -> Vector:
+        for problem in self._undefined():
+            warnings.warn(problem, diagnostics.SamplingWarning, stacklevel=3)
+        return self._each(function)
+
+    def mean(self) -> Vector:
+        return self._each(np.mean)
+
+    def std(self) -> Vector:
+        return self._each(diagnostics.std)
+
+    def interval(self, confidence: float = 0.95) -> tuple[Vector, Vector]:
+        """The lower and upper ends of each equal-tailed interval."""
+        if check_number("confidence", confidence) > 1:
+            raise ValueError(f"confidence must lie between 0 and 1; got {confidence}.")
+        low, high = self._each(
+            partial(np.quantile, q=[0.5 - confidence / 2, 0.5 + confidence / 2])
+        ).T
+        return low, high
+
+    def rhat(self) -> Vector:
+        """The rank-normalised split R-hat, which should be under 1.01."""
+        return self._diagnose(diagnostics.rhat)
+
+    def ess(self, kind: str = "bulk") -> Vector:
+        """The effective sample size of the "bulk", the "tail" (5% and 95% points) or the "mean"."""
+        check_choice("kind", kind, ("bulk", "tail", "mean"))
+        return self._diagnose(partial(diagnostics.ess, kind=kind))
+
+    def mcse(self) -> Vector:
+        """The Monte Carlo standard error of each mean."""
+        return self._diagnose(diagnostics.mcse)
+
+    def summary(self, confidence: float = 0.95) -> Summary:
+        """A table of estimates and diagnostics, which prints with any problems under it."""
+        low, high = self.interval(confidence)
+        columns = {
+            "mean": self.mean(),
+            "std": self.std(),
+            f"{50 - 50 * confidence:.6g}%": low,
+            f"{50 + 50 * confidence:.6g}%": high,
+            "mcse": self._each(diagnostics.mcse),
+            "ess_bulk": self._each(diagnostics.ess),
+            "ess_tail": self._each(partial(diagnostics.ess, kind="tail")),
+            "rhat": self._each(diagnostics.rhat),
+        }
+        return Summary(self.names, columns, self.problems())
+
+    def _undefined(self, step: int = 1) -> list[str]:
+        if self.draws.shape[1] < 4:
+            return ["Diagnostics need at least 4 draws from each chain."]
+        stuck = np.flatnonzero(self._each(diagnostics.is_stuck, step))
+        names = ", ".join(np.take(self.names, stuck[:5]))
+        return [f"The chains never moved in {names}, so its ESS is undefined."] if names else []
+
+    def _unmixed(self) -> Iterator[str]:
+        step = -(-self.draws.shape[1] // _CHECKED_DRAWS)
+        if undefined := self._undefined(step):
+            yield from undefined
+            return
+        for chain, draws in enumerate(self.draws[:, ::step]):
+            if (draws == draws[0]).all():
+                yield f"Chain {chain} is stuck: it never moved."
+        rhat, ess = self._each(diagnostics.rhat, step), self._each(diagnostics.ess, step)
+        if rhat.max() > _WORST_RHAT:
+            yield (
+                f"The chains have not mixed: R-hat is {rhat.max():.3f} for "
+                f"{self.names[rhat.argmax()]}. Raise n_warmup and n_draws, or look for other modes."
+            )
+        if ess.min() < (least := min(_LEAST_ESS, 100 * len(self.draws))):
+            yield (
+                f"The effective sample size is {ess.min():.0f} for {self.names[ess.argmin()]}, "
+                f"under the {least} that make errors reliable. Raise n_draws."
+            )
+
+    def problems(self) -> list[str]:
+        """The reasons not to trust the draws. A sampler warns of them when it ends."""
+        found = list(self._unmixed())
+        if count := np.count_nonzero(self.stats.get("diverging", 0)):
+            found.append(
+                f"{count} draws followed a divergence, so part of the posterior may be missed. "
+                "Raise target_acceptance, give bounds=, or reparameterise."
+            )
+        if (share := np.mean(self.stats.get("reached_max_treedepth", 0))) > 0.1:
+            found.append(
+                f"{share:.0%} of the trajectories reached max_depth. Raise it, or use metric='dense'."
+            )
+        if (rate := np.min(self.info.get("swap_rate", 1))) < 0.05:
+            found.append(
+                f"Two temperatures swap only {rate:.1%} of the time. Raise n_temperatures or n_warmup."
+            )
+        return found
+
+    def to_arviz(self) -> Any:
+        """Return ArviZ's container: an InferenceData before version 1, and a DataTree since."""
+        try:
+            import arviz
+        except ImportError:
+            raise ImportError('to_arviz needs ArviZ: pip install "arviz>=0.23"') from None
+        stats = {_ARVIZ_NAMES.get(name, name): values for name, values in self.stats.items()}
+        groups = {"posterior": {name: self[name] for name in self}}
+        groups |= {"sample_stats": stats} if stats else {}
+        return (
+            arviz.from_dict(**groups)
+            if arviz.__version__.startswith("0.")
+            else arviz.from_dict(groups)
+        )

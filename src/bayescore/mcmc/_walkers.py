@@ -1,0 +1,154 @@
+"""Warm-up and sampling for Metropolis-Hastings, slice sampling and tempering."""
+
+from typing import Any
+
+import numpy as np
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.memory import require_memory
+from bayescore._native import walkers as native
+from bayescore.mcmc._adaptation import blended, even_ladder, probe_scales, windows
+from bayescore.mcmc._chains import Arrays, Kernel, Pace
+from bayescore.mcmc._target import Density, Posterior, total
+
+# The best step, in sds of a Gaussian: along one axis, and a slice's first bracket.
+_STEPS = {"joint": 2.38, "axes": 2.38, "slice": 3.0, "custom": 1.0}
+_WINDOW_DRAWS = 500  # kept of each window, beside 20 for each value
+_MOST_SETTLING = 100
+
+
+def walker_state(
+    density: Density, points: Matrix, directions: Matrix, step: float
+) -> dict[str, Any]:
+    return {
+        "points": np.array(points),
+        "parts": density.evaluate(points, False),
+        "betas": np.ones(len(points)),
+        "directions": np.array(directions, order="C"),
+        "scales": np.full(points.shape, step),
+        "tallies": np.zeros((len(points), 4)),
+    }
+
+
+def settle(
+    kernel: Kernel, points: Matrix, n_warmup: int, strict: bool
+) -> tuple[Matrix, Matrix, int]:
+    """Slice sweeps until the density stops rising, as they soon find any scale and location.
+
+    Return the points, the scale of each value there, and how many of the warm-up steps that took.
+    """
+    density, size, given = kernel.density, points.shape[1], kernel.options["scale"]
+    n_sweeps = min(n_warmup // 10, _MOST_SETTLING) if size <= 200 else 0
+    points, scales = np.array(points), np.empty(points.shape)
+    for point, scale, generator in zip(points, scales, kernel.state["generators"], strict=True):
+        scale[:] = probe_scales(density, point) if given is None else given
+        state = walker_state(density, point[None], scale[None, None], _STEPS["slice"])
+        walkers = native.Walkers(density, [generator], state, "slice", None, strict)
+        heights = [total(state["parts"])[0]]
+        while len(heights) <= n_sweeps and (len(heights) < 6 or heights[-1] > heights[-6] + size):
+            walkers.run(0, 1, 0, 1, 4.0, np.empty((1, 1, size)), None, None)
+            heights.append(total(state["parts"])[0])
+        if n_sweeps:
+            point[:] = state["points"][0]
+            scale[:] = probe_scales(density, point)
+    kernel.pace(n_sweeps, lambda first, stop: None)
+    return points, scales, n_sweeps
+
+
+class WalkerKernel(Kernel):
+    """Options: ``move``, ``dense``, ``scale``, ``rungs``, and any ``reference`` or ``proposal``."""
+
+    def __init__(
+        self, posterior: Posterior, options: dict[str, Any], state: dict[str, Any], pace: Pace
+    ) -> None:
+        super().__init__(posterior, options, state, pace)
+        self._move, self._rungs = options["move"], options["rungs"]
+
+    @classmethod
+    def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
+        ladder = {"tempered_log_likelihood": ((options["rungs"],), float)}
+        return {"log_density": ((), float), **(ladder if options["rungs"] > 1 else {})}
+
+    def _walkers(self) -> native.Walkers:
+        proposal, state = self.options.get("proposal"), self.state
+        if self.options["reference"] is not None:
+            self.density.set_reference(*self.options["reference"])
+        return native.Walkers(self.density, state["generators"], state, self._move, proposal, True)
+
+    def _step(self) -> float:
+        return _STEPS[self._move] / (np.sqrt(self.posterior.size) if self._move == "joint" else 1)
+
+    def begin(self, points: Matrix, n_warmup: int) -> None:
+        (n_chains, size), rungs, dense = points.shape, self._rungs, self.options["dense"]
+        need = 30 * n_chains * rungs * size**2 if dense else 0
+        require_memory(need, f"A covariance of {size:,} values", "Use nuts, which needs none.")
+        scales = np.ones(points.shape)
+        if self._move != "custom":
+            points, scales, spent = settle(self, points, n_warmup, True)
+            n_warmup -= spent
+        directions = scales[:, None] * (np.eye(size) if dense else 1)
+        if self.options["reference"] is not None:
+            self.density.set_reference(*self.options["reference"])
+        step = self._step() if self.options["scale"] is None or n_warmup else 1.0
+        self.state |= walker_state(
+            self.density, points.repeat(rungs, 0), directions.repeat(rungs, 0), step
+        )
+        if rungs > 1:
+            self.state["betas"] = np.tile([*np.geomspace(1, 1e-4, rungs - 1), 0.0], n_chains)
+        closing = n_warmup if self._move == "custom" else n_warmup // 10
+        first = {"joint": 30 + 10 * size, "axes": 40, "slice": 10}.get(self._move, 1)
+        self.state["clock"] = 0
+        for length in windows(n_warmup - closing, first):
+            self._learn(self._window(length), length)
+        self._window(closing)
+        self.state["tallies"][:] = 0
+
+    def _window(self, length: int) -> Matrix:
+        """Take steps that adapt the scales, and return every walker's draws, thinned."""
+        count, size = self.state["points"].shape
+        thin = length // (_WINDOW_DRAWS + 20 * size * self.options["dense"]) + 1
+        draws, walkers = np.empty((count, length // thin, size)), self._walkers()
+        self.state["tallies"][:] = 0
+        adapt, clock = float(self._move != "custom"), self.state["clock"]
+        self.pace(length, lambda a, b: walkers.run(a, b, clock, thin, adapt, draws, None, None))
+        self.state["clock"] += length
+        return draws
+
+    def _learn(self, draws: Matrix, length: int) -> None:
+        state, size = self.state, draws.shape[2]
+        if length < 10:
+            return
+        efficiency = {"joint": 0.3 / size, "axes": 0.2, "slice": 0.7}[self._move]
+        # Along single axes the tuned scales are already the right ones, unless there is a rotation.
+        for i in range(len(draws)) if self.options["dense"] else ():
+            scales = (
+                state["scales"][i, :1].repeat(size) if self._move == "joint" else state["scales"][i]
+            )
+            belief = scales / self._step()
+            state["directions"][i] = blended(
+                draws[i], state["directions"][i], belief, efficiency * length
+            )
+            state["scales"][i] = self._step()
+        if self._rungs > 2:
+            for betas, rates in zip(
+                state["betas"].reshape(-1, self._rungs), self._swap_rates(), strict=True
+            ):
+                betas[:] = even_ladder(betas, rates)
+
+    def _swap_rates(self) -> Matrix:
+        tallies = self.state["tallies"].reshape(-1, self._rungs, 4)[:, :-1]
+        return tallies[..., 2] / np.maximum(tallies[..., 3], 1)
+
+    def advance(self, thin: int, draws: Matrix, stats: Arrays) -> None:
+        walkers, clock, n_steps = self._walkers(), self.state["clock"], draws.shape[1] * thin
+        outputs = draws, stats["log_density"], stats.get("tempered_log_likelihood")
+        self.pace(n_steps, lambda first, stop: walkers.run(first, stop, clock, thin, 0.0, *outputs))
+        self.state["clock"] += n_steps
+
+    def info(self) -> Arrays:
+        taken, tried = self.state["tallies"][:: self._rungs, :2].T
+        info = {"acceptance_rate": taken / tried}
+        if self._rungs > 1:
+            info["betas"] = self.state["betas"].reshape(-1, self._rungs).copy()
+            info["swap_rate"] = self._swap_rates()
+        return info

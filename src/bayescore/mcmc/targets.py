@@ -1,0 +1,144 @@
+"""Posteriors that are compiled in, with their gradients. They run without the GIL."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import LowLevelCallable
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.validation import (
+    as_finite,
+    as_floats,
+    check_choice,
+    check_finite,
+    check_number,
+)
+from bayescore._native import glm
+from bayescore.inference._irls import irls
+from bayescore.likelihoods._likelihood import Binary, Gaussian, Likelihood, Logit, Poisson, Probit
+from bayescore.mcmc._target import Target
+
+__all__ = ["GLM"]
+
+
+def _each(name: str, values: ArrayLike, count: int, of: str) -> Vector:
+    array = as_floats(name, values)
+    if array.shape not in [(), (count,), (count, 1)]:
+        raise ValueError(f"{name} must have one value for each of {count} {of}; got {array.shape}.")
+    check_finite(name, array := np.broadcast_to(array.ravel(), count).copy())
+    return array
+
+
+class GLM(Target):
+    """The posterior of b, where y[i] ~ likelihood(X[i] @ b + offset[i]) and b has a Gaussian prior.
+
+    Parameters
+    ----------
+    X : array or data frame of shape (n_rows, size)
+        Used as it is: add a column of ones for an intercept. A frame's columns name the values.
+    y : array of shape (n_rows,)
+    likelihood : "logit", "probit", "poisson" or "gaussian"
+        The Poisson's link is the log, so the log of an exposure is an ``offset``.
+    prior_variance, prior_mean : float or array of shape (size,)
+    offset : float or array of shape (n_rows,)
+    noise_variance : float
+        The known variance of the Gaussian likelihood.
+    """
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        likelihood: str = "logit",
+        prior_variance: ArrayLike,
+        prior_mean: ArrayLike = 0.0,
+        offset: ArrayLike = 0.0,
+        noise_variance: float | None = None,
+    ) -> None:
+        check_choice("likelihood", likelihood, glm.LINKS)
+        if (likelihood == "gaussian") != (noise_variance is not None):
+            raise ValueError("noise_variance goes with likelihood='gaussian', which needs it.")
+        columns = list(getattr(X, "columns", ()))
+        self._X = as_floats("X", X, 2).copy()
+        check_finite("X", self._X, columns or None)
+        if not self._X.size:
+            raise ValueError(f"X must have rows and columns; got shape {self._X.shape}.")
+        n_rows, size = self._X.shape
+        self._y = _each("y", np.atleast_1d(as_floats("y", y)), n_rows, "rows")
+        self._offset = _each("offset", offset, n_rows, "rows")
+        self._mean = _each("prior_mean", prior_mean, size, "columns")
+        self._variance = _each("prior_variance", prior_variance, size, "columns")
+        check_number("prior_variance", self._variance.min())
+        self._link = likelihood
+        self._likelihood: Likelihood = (
+            Gaussian(check_number("noise_variance", noise_variance))
+            if likelihood == "gaussian"
+            else {"logit": Logit(), "probit": Probit(), "poisson": Poisson()}[likelihood]
+        )
+        for row in np.flatnonzero(~self._likelihood.supports(self._y))[:1]:
+            raise ValueError(
+                f"With likelihood={likelihood!r}, y must hold {self._likelihood.support}; got "
+                f"{self._y[row]} at row {row}."
+            )
+        self._compile()
+        named = columns and all(isinstance(name, str) for name in columns)
+        names = columns if named else {"beta": size}
+        super().__init__(self._log_prior, self._log_likelihood, self._sample_prior, names=names)
+
+    def _compile(self) -> None:
+        factor = np.ones(len(self._y))
+        if isinstance(self._likelihood, Binary):
+            factor = 2 * self._y - 1
+        elif isinstance(self._likelihood, Gaussian):
+            factor /= np.sqrt(self._likelihood.variance)
+        constant = self._likelihood.log_constant(self._y).sum()
+        self._native = (
+            glm.GaussianPrior(self._mean, self._variance),
+            glm.Likelihood(self._X, self._y, self._offset, factor, self._link, constant),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_native"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._compile()
+
+    def __repr__(self) -> str:
+        return f"GLM({self._link}, {len(self._X):,} rows, {self._size()} columns)"
+
+    def _log_prior(self, x: ArrayLike) -> float:
+        squares = (as_finite("x", x, 1) - self._mean) ** 2 / self._variance
+        return float(-(squares + np.log(2 * np.pi * self._variance)).sum() / 2)
+
+    def _log_likelihood(self, x: ArrayLike) -> float:
+        factors = self._likelihood.log_factor(
+            self._y, self._X @ as_finite("x", x, 1) + self._offset
+        )
+        return float((factors + self._likelihood.log_constant(self._y)).sum())
+
+    def _sample_prior(self, generator: np.random.Generator, n: int) -> Matrix:
+        return generator.normal(self._mean, np.sqrt(self._variance), (n, self._size()))
+
+    def _parts(self) -> dict[str, Any]:
+        prior, likelihood = (LowLevelCallable(part.capsule) for part in self._native)
+        return {"log_prior": prior, "log_likelihood": likelihood}
+
+    def _size(self) -> int:
+        return len(self._mean)
+
+    def _starts(self, generator: np.random.Generator, n: int) -> Matrix:
+        """Twice as wide as Laplace's approximation. The prior may be absurdly wide for raw columns."""
+        X, y, precision = self._X, self._y, 1 / self._variance
+        given: dict[str, Any] = {
+            "offset": self._offset,
+            "prior_mean": self._mean,
+            "prior_precision": precision,
+        }
+        mode, _ = irls(self._likelihood, X, y, np.ones(len(y)), np.zeros(self._size()), **given)
+        _, curvature = self._likelihood.derivatives(y, X @ mode + self._offset)
+        rows = np.vstack([X * np.sqrt(curvature)[:, None], np.diag(np.sqrt(precision))])
+        noise = generator.standard_normal((self._size(), n))
+        return mode + 2 * np.linalg.solve(np.linalg.qr(rows, mode="r"), noise).T
