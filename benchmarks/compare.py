@@ -3,12 +3,12 @@
 import argparse
 
 import bayescore
-from peers import chain, gp, hmm
+from peers import chain, gp, hmm, mcmc
 from suite.data import regression
 
 WORKLOADS = {
     f"{family}.{workload.__name__}": workload
-    for family, module in {"chain": chain, "gp": gp, "hmm": hmm}.items()
+    for family, module in {"chain": chain, "gp": gp, "hmm": hmm, "mcmc": mcmc}.items()
     for workload in module.WORKLOADS
 }
 

@@ -4,9 +4,9 @@ A peer returns ``fit``, which gives the transition matrix after the iterations, 
 which gives the paths. Conversion of the data, and compilation, are done beforehand.
 """
 
-import os
-
 import numpy as np
+
+from peers.measure import one_thread_jax
 
 
 def hmmlearn(kind, parameters, X, lengths, n_iter):
@@ -28,10 +28,7 @@ def hmmlearn(kind, parameters, X, lengths, n_iter):
 
 
 def dynamax(kind, parameters, X, lengths, n_iter):
-    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
+    jax = one_thread_jax()
     from dynamax import hidden_markov_model as hmm
 
     values = {name: jax.numpy.asarray(array) for name, array in parameters.items()}

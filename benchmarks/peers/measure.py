@@ -21,6 +21,15 @@ def one_core():
         os.sched_setaffinity(0, cores)
 
 
+def one_thread_jax():
+    """JAX in float64."""
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    return jax
+
+
 def race(contestants, repeats):
     """Run the functions in turn, ``repeats`` times. Return median seconds and last results."""
     seconds, results = {name: [] for name in contestants}, {}

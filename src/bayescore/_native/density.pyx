@@ -3,6 +3,7 @@
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport (
     PyCapsule_GetContext, PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_New,
 )
@@ -11,6 +12,9 @@ from libc.string cimport memcpy, memset
 
 from bayescore._native.layout cimport require
 from bayescore._native.sampling cimport BASE, PARTS, PLAIN, TEMPERED, Evaluator
+
+cdef extern from "Python.h":
+    Py_ssize_t _references "Py_REFCNT"(PyObject* item)
 
 ctypedef double (*Bare)(int, double*) noexcept nogil
 ctypedef double (*Value)(int, double*, void*) noexcept nogil
@@ -40,10 +44,11 @@ cdef object _numbers(str name, result, Py_ssize_t count):
 cdef class Function:
     """One thread's handle on a Python callable, or on a C function in a capsule."""
 
-    cdef object source, copy, inputs, outputs
+    cdef object source, inputs, outputs
     cdef str name
     cdef Kind kind
     cdef bint paired  # a Python function that returns its gradient too
+    cdef Py_ssize_t references  # to the inputs, when the function has kept none
     cdef void* pointer
     cdef void* context
     cdef double[::1] x, result
@@ -56,22 +61,30 @@ cdef class Function:
             self.kind = SIGNATURES[PyCapsule_GetName(source).decode()]
             self.pointer = PyCapsule_GetPointer(source, PyCapsule_GetName(source))
             self.context = PyCapsule_GetContext(source)
+        self.result = self.outputs = np.empty(size + 16)[8:8 + size]
+        self._renew()
+
+    cdef int _renew(self) except -1:
         # The margin keeps other threads' writes out of these cache lines.
-        self.inputs, self.outputs = np.empty((2, size + 16))[:, 8:8 + size]
-        self.x, self.result, self.copy = self.inputs, self.outputs, self.inputs.copy
+        cdef Py_ssize_t size = self.result.shape[0]
+        self.inputs = np.empty(size) if self.kind == PYTHON else np.empty(size + 16)[8:8 + size]
+        self.x = self.inputs
+        self.references = _references(<PyObject*>self.inputs)
+        return 0
 
     cdef int call(
         self, Py_ssize_t count, const double* points, double* values, double* gradient,
     ) except -1 nogil:
         """Write the values, and one point's gradient if asked. A gradient function has no values."""
         cdef int size = self.x.shape[0]
-        cdef double* x = &self.x[0]
+        cdef double* x
         cdef Py_ssize_t i
         if self.kind == VECTORIZED:
             with gil:
                 return self._call_python(count, points, values, gradient)
         for i in range(count):
             # A copy, as nothing stops the function from changing it.
+            x = &self.x[0]
             memcpy(x, points + i * size, size * sizeof(double))
             if self.kind == PYTHON:
                 with gil:
@@ -96,7 +109,7 @@ cdef class Function:
         cdef const double[::1] found
         PyErr_CheckSignals()
         if self.kind == PYTHON:
-            result = slope = self.source(self.copy())
+            result = slope = self.source(self.inputs)
         else:
             rows = np.frombuffer(bytearray((<const char*>points)[:count * size * 8]))
             result = slope = self.source(rows.reshape(count, size))
@@ -112,6 +125,9 @@ cdef class Function:
         if gradient:
             self.outputs[:] = _numbers("The gradient", slope, size)
             memcpy(gradient, &self.result[0], size * sizeof(double))
+        result = slope = None
+        if _references(<PyObject*>self.inputs) != self.references:
+            self._renew()  # the function kept the array, or a view of it
         return 0
 
 

@@ -11,7 +11,7 @@ from libc.string cimport memset
 
 from bayescore._native.layout cimport require
 from bayescore._native.simd cimport (
-    LANES, vabs, vec, vexp, vload, vlog, vmin, vsplat, vstore, vsum, vwhere_less,
+    LANES, vabs, vec, vexp, vexp_each, vload, vlog, vmin, vsplat, vstore, vsum, vwhere_less,
 )
 
 cdef enum Link:
@@ -77,13 +77,18 @@ cdef inline void _pull(
 cdef inline double _logit(double* u, Py_ssize_t rows, bint slopes) noexcept nogil:
     # log sigmoid(u) = min(u, 0) - log(1 + exp(-|u|)), and one log serves all the rows.
     cdef vec zero = vsplat(0.0), one = vsplat(1.0), total = zero, product = one, value, tail
-    cdef Py_ssize_t q
-    for q in range(rows // LANES):
-        value = vload(u + q * LANES)
-        tail = vexp(-vabs(value), -700.0)
-        total, product = total + vmin(zero, value), product * tail + product
-        if slopes:
-            vstore(u + q * LANES, vwhere_less(value, zero, one, tail) / (one + tail))
+    cdef vec tails[4]
+    cdef Py_ssize_t _, q
+    for _ in range(rows // (4 * LANES)):
+        for q in range(4):
+            tails[q] = -vabs(vload(u + q * LANES))
+        vexp_each(tails, 4, -700.0)
+        for q in range(4):
+            value, tail = vload(u + q * LANES), tails[q]
+            total, product = total + vmin(zero, value), product * tail + product
+            if slopes:
+                vstore(u + q * LANES, vwhere_less(value, zero, one, tail) / (one + tail))
+        u += 4 * LANES
     return vsum(total - vlog(product))
 
 

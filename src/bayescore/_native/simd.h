@@ -107,24 +107,34 @@ PRIMITIVE int vless(vec a, vec b) {
 #define LN2_HIGH 6.93147180369123816490e-01
 #define LN2_LOW 1.90821492927058770002e-10
 
-/* exp(x) for x <= 709, and 0 where x < floor. The floor must be at least -708. */
+/* exp(x) in place for n <= 4 vectors, with x <= 709, and 0 where x < floor. The floor must be at
+ * least -708. Each line serves all the vectors, as one alone would mostly wait on itself. */
+#define EACH for (int i = 0; i < n; i++)
+PRIMITIVE void vexp_each(vec *x, int n, double floor) {
+    /* The degree 11 Chebyshev interpolant on |r| <= log(2) / 2, in even and odd halves. */
+    static const double terms[5][2] = {
+        {2.7620088445409746e-07, 2.510038549551032e-08},
+        {2.4801521295954376e-05, 2.7557268459997064e-06},
+        {0.0013888888917213717, 0.00019841269863053618},
+        {0.04166666666662413, 0.008333333333330062},
+        {0.5000000000000001, 0.16666666666666669},
+    };
+    vec shifted[4], r[4], s[4], even[4], odd[4];
+    EACH shifted[i] = x[i] * 1.44269504088896340736 + ROUNDER;
+    EACH r[i] = x[i] - (shifted[i] - ROUNDER) * LN2_HIGH;
+    EACH r[i] = r[i] - (shifted[i] - ROUNDER) * LN2_LOW;
+    EACH s[i] = r[i] * r[i], even[i] = vsplat(terms[0][0]), odd[i] = vsplat(terms[0][1]);
+    for (int k = 1; k < 5; k++)
+        EACH even[i] = even[i] * s[i] + terms[k][0], odd[i] = odd[i] * s[i] + terms[k][1];
+    EACH odd[i] = odd[i] * r[i] + even[i];
+    EACH odd[i] = (odd[i] * s[i] + r[i]) + 1.0;
+    EACH x[i] = from_bits((to_bits(odd[i]) + (to_bits(shifted[i]) << 52)) & ~MASK(x[i] < floor));
+}
+#undef EACH
+
 PRIMITIVE vec vexp(vec x, double floor) {
-    vec shifted = x * 1.44269504088896340736 + ROUNDER;
-    vec n = shifted - ROUNDER;
-    vec r = (x - n * LN2_HIGH) - n * LN2_LOW;
-    /* Degree 11 Chebyshev interpolant on |r| <= log(2) / 2, in even and odd halves so that
-     * the two chains of multiply-adds overlap. */
-    vec s = r * r;
-    vec even = 2.7620088445409746e-07 * s + 2.4801521295954376e-05;
-    vec odd = 2.510038549551032e-08 * s + 2.7557268459997064e-06;
-    even = even * s + 0.0013888888917213717;
-    odd = odd * s + 0.00019841269863053618;
-    even = even * s + 0.04166666666662413;
-    odd = odd * s + 0.008333333333330062;
-    even = even * s + 0.5000000000000001;
-    odd = odd * s + 0.16666666666666669;
-    vec p = ((odd * r + even) * s + r) + 1.0;
-    return from_bits((to_bits(p) + (to_bits(shifted) << 52)) & ~MASK(x < floor));
+    vexp_each(&x, 1, floor);
+    return x;
 }
 
 /* log(x) for positive, normal, finite x. */

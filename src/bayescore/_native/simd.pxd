@@ -18,6 +18,7 @@ cdef extern from "simd.h" nogil:
     vec vlane(vec a, int i)
     int vless(vec a, vec b)
     vec vexp(vec x, double floor)
+    void vexp_each(vec* x, int n, double floor)
     vec vlog(vec x)
     vec vlog1p(vec x)
     vec vfraction(vec x)

@@ -70,13 +70,15 @@ cdef class Walkers:
             "the state does not fit the walkers",
         )
         self.rungs = self.count // len(generators)
-        self.streams = np.array([<size_t>stream_of(each) for each in generators], np.uintp)
+        self.streams = np.array(
+            [<size_t>stream_of(each) for each in generators], np.uintp
+        ).repeat(self.rungs)
         self.trials = np.empty((self.count + 16, self.size))[8:]
         self.trial_parts = np.empty((self.count + 8, PARTS))[4:]
         self.corrections = np.zeros(self.count + 16)[8:]
 
     cdef inline bitgen_t* _stream(self, Py_ssize_t walker) noexcept nogil:
-        return <bitgen_t*>self.streams[walker // self.rungs]
+        return <bitgen_t*>self.streams[walker]
 
     cdef inline void _push(self, Py_ssize_t i, Py_ssize_t axis, double length) noexcept nogil:
         """Move a trial point along one of its directions."""

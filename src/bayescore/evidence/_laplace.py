@@ -87,6 +87,12 @@ def find_gaussian(posterior: Posterior, start: Vector) -> tuple[Vector, Matrix, 
         gain = ((frame.slope(np.zeros(size)) @ vectors) ** 2 / sizes).sum() / 2
         # Differences are accurate only once the frame fits the curvature that they measure.
         if values.min() > 0.5 and values.max() < 2 and gain < 1e-8 + 100 * frame.noise:
+            # A Gaussian drops by a half over one sd. A kink or a flat top is nothing like it.
+            drops = frame.height - frame.values(np.vstack([np.eye(size), -np.eye(size)])).reshape(
+                2, -1
+            )
+            if drops.max(axis=0).min() < 0.1 or drops.min(axis=0).max() > 20:
+                break
             return frame.origin, directions, float(frame.height)
         if (
             np.abs(directions).max() > 1e100

@@ -13,17 +13,22 @@ from bayescore.mcmc._target import Density, total
 _SCALES = 1e-150, 1e100  # an improper density would otherwise run to overflow
 
 
-def probe_scales(density: Density, point: Vector) -> Vector:
-    """For each value alone, about the step that bends the log density by one."""
+def probe_scales(density: Density, point: Vector, directions: Matrix | None = None) -> Vector:
+    """For each value alone, or each direction, about the step that bends the log density by one."""
     size, here = len(point), total(density.evaluate(point[None], False))[0]
     # Creeping up from small steps spares the user's function wild arguments.
     steps = 1e-7 * np.where(point == 0, 1.0, np.clip(np.abs(point), 1e-3, None))
+    steps = steps if directions is None else np.ones(size)
     short, long, open_ = np.zeros(size), np.full(size, np.inf), np.arange(size)
     for _ in range(30):
         for block in blocks(len(open_), 2**18 // size + 1):
             axes = open_[block]
             points = np.tile(point, (2, len(axes), 1))
-            points[:, np.arange(len(axes)), axes] += np.outer([1, -1], steps[axes])
+            moves = np.outer([1, -1], steps[axes])
+            if directions is None:
+                points[:, np.arange(len(axes)), axes] += moves
+            else:
+                points += moves[..., None] * directions[axes]
             with np.errstate(invalid="ignore"):
                 changes = (
                     total(density.evaluate(points.reshape(-1, size), False)).reshape(2, -1) - here
@@ -40,7 +45,22 @@ def probe_scales(density: Density, point: Vector) -> Vector:
         steps[known] = np.sqrt(short[known]) * np.sqrt(long[known])
         if not len(open_ := np.flatnonzero(long > 3 * short)):
             break
-    return np.maximum(steps, 4 * np.spacing(np.abs(point)))
+    return np.maximum(steps, 4 * np.spacing(np.abs(point))) if directions is None else steps
+
+
+def principal_directions(density: Density, point: Vector, directions: Matrix) -> Matrix:
+    """Turn the directions to the axes of the curvature, which a random walk is slow to find."""
+    first, second = np.tril_indices(len(point))
+    moves = (directions[first] + directions[second]) / 2
+    values = total(density.evaluate(point + np.vstack([0 * point, moves, -moves]), False))
+    if not np.isfinite(values).all():
+        return directions
+    bends = np.empty(directions.shape)
+    bends[first, second] = bends[second, first] = 2 * values[0] - sum(np.split(values[1:], 2))
+    turned = (
+        np.linalg.eigh(4 * bends - np.add.outer(np.diag(bends), np.diag(bends)))[1].T @ directions
+    )
+    return _rescaled(probe_scales(density, point, turned), turned) if len(point) > 1 else directions
 
 
 def windows(n_steps: int, first: int) -> list[int]:

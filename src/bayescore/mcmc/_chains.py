@@ -33,6 +33,9 @@ class Pace:
         self._progress, self._stopped, self._n_chains = progress, stopped, n_chains
         self._size = 1
 
+    def skip(self, n_steps: int) -> None:
+        self._progress.advance(n_steps * self._n_chains)
+
     def __call__(self, n_steps: int, run: Callable[[int, int], None]) -> None:
         first = 0
         while first < n_steps:
@@ -41,7 +44,8 @@ class Pace:
             stop, began = min(first + self._size, n_steps), time.perf_counter()
             run(first, stop)
             rate = (stop - first) / max(time.perf_counter() - began, 1e-7)
-            self._size = max(min(int(0.05 * rate), 16 * self._size), 1)
+            if stop - first == self._size or rate < 20 * (stop - first):
+                self._size = max(min(int(0.05 * rate), 16 * self._size), 1)
             self._progress.advance((stop - first) * self._n_chains)
             first = stop
 

@@ -100,8 +100,8 @@ class NutsKernel(Kernel):
         state, options, size = self.state, self.options, points.shape[1]
         need = 20 * size**2 if options["dense"] else 0
         require_memory(need, f"A dense metric of {size:,} values", "Use metric='diagonal'.")
-        state["points"], scales, spent = settle(self, points, n_warmup, False)
-        state["directions"] = np.diag(scales[0]) if options["dense"] else scales
+        state["points"], directions, spent = settle(self, points, n_warmup, strict=False)
+        state["directions"] = directions[0]
         state["step"] = np.array([options["step_size"] or 0.7 * size**-0.25, 0, 0, 0], float)
         state["least_steps"] = 16 * np.spacing(np.abs(state["points"][0]))
         closing = (n_warmup - spent) // 6

@@ -4,10 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore._native import walkers as native
-from bayescore.mcmc._adaptation import blended, even_ladder, probe_scales, windows
+from bayescore.mcmc._adaptation import (
+    blended,
+    even_ladder,
+    principal_directions,
+    probe_scales,
+    windows,
+)
 from bayescore.mcmc._chains import Arrays, Kernel, Pace
 from bayescore.mcmc._target import Density, Posterior, total
 
@@ -31,28 +37,39 @@ def walker_state(
 
 
 def settle(
-    kernel: Kernel, points: Matrix, n_warmup: int, strict: bool
+    kernel: Kernel, points: Matrix, n_warmup: int, *, strict: bool, turn: bool = False
 ) -> tuple[Matrix, Matrix, int]:
     """Slice sweeps until the density stops rising, as they soon find any scale and location.
 
-    Return the points, the scale of each value there, and how many of the warm-up steps that took.
+    Return the points, their directions, and how many of the warm-up steps that counts as.
     """
     density, size, given = kernel.density, points.shape[1], kernel.options["scale"]
     n_sweeps = min(n_warmup // 10, _MOST_SETTLING) if size <= 200 else 0
-    points, scales = np.array(points), np.empty(points.shape)
-    for point, scale, generator in zip(points, scales, kernel.state["generators"], strict=True):
-        scale[:] = probe_scales(density, point) if given is None else given
-        state = walker_state(density, point[None], scale[None, None], _STEPS["slice"])
+
+    def swept(point: Vector, directions: Matrix, generator: np.random.Generator) -> Vector:
+        state = walker_state(density, point[None], directions[None], _STEPS["slice"])
         walkers = native.Walkers(density, [generator], state, "slice", None, strict)
         heights = [total(state["parts"])[0]]
         while len(heights) <= n_sweeps and (len(heights) < 6 or heights[-1] > heights[-6] + size):
             walkers.run(0, 1, 0, 1, 4.0, np.empty((1, 1, size)), None, None)
             heights.append(total(state["parts"])[0])
+        return state["points"][0]
+
+    def one(point: Vector, generator: np.random.Generator) -> tuple[Vector, Matrix]:
+        scales = probe_scales(density, point) if given is None else given
         if n_sweeps:
-            point[:] = state["points"][0]
-            scale[:] = probe_scales(density, point)
-    kernel.pace(n_sweeps, lambda first, stop: None)
-    return points, scales, n_sweeps
+            scales = probe_scales(density, point := swept(point, scales[None], generator))
+        directions = np.diag(scales) if kernel.options["dense"] else scales[None]
+        if n_sweeps and turn and size <= 50:
+            point = swept(
+                point, directions := principal_directions(density, point, directions), generator
+            )
+            directions = principal_directions(density, point, directions)
+        return point, directions
+
+    found, directions = zip(*map(one, points, kernel.state["generators"]), strict=True)
+    kernel.pace.skip(n_sweeps)
+    return np.array(found), np.array(directions), n_sweeps
 
 
 class WalkerKernel(Kernel):
@@ -82,11 +99,10 @@ class WalkerKernel(Kernel):
         (n_chains, size), rungs, dense = points.shape, self._rungs, self.options["dense"]
         need = 30 * n_chains * rungs * size**2 if dense else 0
         require_memory(need, f"A covariance of {size:,} values", "Use nuts, which needs none.")
-        scales = np.ones(points.shape)
+        directions = np.ones((n_chains, 1, size))
         if self._move != "custom":
-            points, scales, spent = settle(self, points, n_warmup, True)
+            points, directions, spent = settle(self, points, n_warmup, strict=True, turn=dense)
             n_warmup -= spent
-        directions = scales[:, None] * (np.eye(size) if dense else 1)
         if self.options["reference"] is not None:
             self.density.set_reference(*self.options["reference"])
         step = self._step() if self.options["scale"] is None or n_warmup else 1.0
