@@ -127,11 +127,11 @@ def ess(repeats):
     def density(B):
         return -np.log1p(np.exp(-B @ signed.T)).sum(axis=1) - np.vecdot(B, B) / (2 * PRIOR_VARIANCE)
 
+    options = {"random_state": 0, "n_jobs": 1}
     with one_core():
         contestants = {
-            "bayescore": lambda: mcmc.nuts(
-                target, peak.mode, n_draws=2000, random_state=0, n_jobs=1
-            ),
+            "bayescore": lambda: mcmc.metropolis(target, peak.mode, proposal="fitted", **options),
+            "our NUTS": lambda: mcmc.nuts(target, peak.mode, n_draws=2000, **options),
             "BlackJAX dense": _blackjax_nuts(signed, peak.mode, False),
             "BlackJAX diagonal": _blackjax_nuts(signed, peak.mode, True),
             "emcee": lambda: _emcee(
@@ -140,7 +140,10 @@ def ess(repeats):
         }
         seconds, results = race(contestants, repeats)
     _check(traces := _traces(results))
-    report("An effective draw", {name: seconds[name] / traces[name].ess().min() for name in traces})
+    costs = {name: seconds[name] / traces[name].ess().min() for name in traces}
+    nuts = costs.pop("our NUTS")
+    report("An effective draw, fitted proposal", costs)
+    report("An effective draw, NUTS", costs | {"bayescore": nuts})
 
 
 def overhead(repeats):

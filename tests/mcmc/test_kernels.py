@@ -73,7 +73,8 @@ def walker(move, proposal=None, betas=(1.0,), n_steps=12):
             "generators": [generator],
             "betas": np.array(betas),
             "directions": np.tile(ROOT, (rungs, 1, 1)),
-            "scales": np.ones((rungs, 3)),
+            "scales": np.full((rungs, 3), 0.8),
+            "centres": np.array([[0.3, 1, 0]]),
             "tallies": np.zeros((rungs, 4)),
             "clock": 0,
         }
@@ -124,6 +125,7 @@ def particle(posterior, generator):
 KERNELS = {
     "random walk": walker("joint"),
     "componentwise": walker("axes", n_steps=5),
+    "fitted": walker("fitted", n_steps=6),
     "slice": walker("slice", n_steps=2),
     "tempering": walker("axes", betas=(1.0, 0.0), n_steps=3),
     "NUTS, dense": no_u_turn(ROOT),

@@ -1,6 +1,7 @@
 """The posteriors of posteriordb. Each returns a log density, its bounds, and the reported values."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -131,7 +132,8 @@ def test_samplers_match_posteriordb(posterior, reference_data):
         [[r["mean"], r["mcse_mean"], r["sd"]] for r in record["reference"].values()]
     ).T
     given = compiled(log_density), np.full(len(bounds), 0.5)
-    runs = {mcmc.metropolis: {"thin": 2}, mcmc.slice_sampling: {}, mcmc.nuts: {}}
+    fitted = partial(mcmc.metropolis, proposal="fitted")
+    runs = {mcmc.metropolis: {"thin": 2}, fitted: {}, mcmc.slice_sampling: {}, mcmc.nuts: {}}
     if posterior is gp_pois_regr:
         runs = {mcmc.nuts: {"target_acceptance": 0.9, "n_draws": 700}}  # too curved for a walk
     for sampler, options in runs.items():

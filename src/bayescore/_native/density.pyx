@@ -181,7 +181,7 @@ cdef class Density:
         self.prior, self.likelihood, self.gradient = prior, likelihood, gradient
         self.low, self.high, self.transform = low, high, transform
         self.bounded = np.isfinite([low, high]).any()
-        self.work, self.steps = np.empty((4, self.size + 8)), np.full(self.size, 1e-5)
+        self.work, self.steps = np.empty((5, self.size + 16))[1:], np.full(self.size, 1e-5)
         self.evaluator = Evaluator(_evaluate, <void*>self, self.size)
         self._reserve(1)
 
@@ -218,6 +218,14 @@ cdef class Density:
                 total = -INFINITY
         return total if total < INFINITY else -INFINITY
 
+    cdef int _refuse(self, Function part, Py_ssize_t i) except -1:
+        # Apart from its caller, which would otherwise take the GIL at every call to tidy up.
+        point = np.array(self.x[i * self.size:(i + 1) * self.size]).tolist()
+        raise ValueError(
+            f"{part.name} returned {self.values[i]} at {point!r:.600}. It must be finite, or -inf "
+            "outside the support; bounds= keeps values inside it."
+        )
+
     cdef Py_ssize_t _add(
         self, Function part, Py_ssize_t column, Py_ssize_t count, double* parts, double* gradient,
         bint strict,
@@ -232,11 +240,7 @@ cdef class Density:
             value, own = self.values[i], parts + self.inside[i] * PARTS
             if value == INFINITY or (strict and value != value):
                 with gil:
-                    point = np.array(self.x[i * self.size:(i + 1) * self.size])
-                    raise ValueError(
-                        f"{part.name} returned {value} at {point.tolist()!r:.600}. It must be "
-                        "finite, or -inf outside the support; bounds= keeps values inside it."
-                    )
+                    self._refuse(part, i)
             own[column] += value
             own[PLAIN] += value
             if value > -INFINITY:

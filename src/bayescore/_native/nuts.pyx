@@ -69,7 +69,7 @@ cdef class Nuts:
         )
         self.point, self.directions, self.step = point, directions, step
         self.size, self.length = n, length
-        self.memory = np.empty((DEEPEST + 4, length + 3 * n))
+        self.memory = np.empty((DEEPEST + 8, length + 3 * n))[2:]
         cdef double[:, ::1] rows = self.memory
         for k in range(DEEPEST + 2):
             self.trees[k] = Tree(

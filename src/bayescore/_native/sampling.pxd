@@ -8,6 +8,7 @@ cdef extern from "numpy/random/distributions.h" nogil:
 
     double random_standard_uniform(bitgen_t* stream)
     double random_standard_normal(bitgen_t* stream)
+    double random_chisquare(bitgen_t* stream, double dof)
     double random_standard_exponential(bitgen_t* stream)
 
 # A point's PARTS. At inverse temperature beta, its log density is BASE + beta * TEMPERED.

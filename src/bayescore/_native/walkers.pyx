@@ -10,22 +10,23 @@ diagonal of such a root.
 
 import numpy as np
 
-from libc.math cimport INFINITY, exp, fabs, pow, sqrt
+from libc.math cimport INFINITY, exp, fabs, log, pow, sqrt
 from libc.string cimport memcpy
 
 from bayescore._native.layout cimport require
 from bayescore._native.sampling cimport (
-    PARTS, PLAIN, TEMPERED, Evaluator, accepts, bitgen_t, evaluator_of, random_standard_exponential,
-    random_standard_normal, random_standard_uniform, stream_of, tempered,
+    PARTS, PLAIN, TEMPERED, Evaluator, accepts, bitgen_t, evaluator_of, random_chisquare,
+    random_standard_exponential, random_standard_normal, random_standard_uniform, stream_of,
+    tempered,
 )
 
 cdef enum Move:
-    JOINT, AXES, SLICE, CUSTOM
+    JOINT, AXES, FITTED, SLICE, CUSTOM
 
 cdef enum:
     MOST_STEPS_OUT = 32
 
-MOVES = {"joint": JOINT, "axes": AXES, "slice": SLICE, "custom": CUSTOM}
+MOVES = {"joint": JOINT, "axes": AXES, "fitted": FITTED, "slice": SLICE, "custom": CUSTOM}
 
 
 cdef inline void _exchange(double* a, double* b, Py_ssize_t count) noexcept nogil:
@@ -48,9 +49,10 @@ cdef class Walkers:
     cdef Py_ssize_t count, rungs, size
     cdef size_t[::1] streams
     cdef double[:, ::1] points, parts, scales, tallies, trials, trial_parts
-    cdef const double[:, :, ::1] directions
+    cdef const double[:, :, ::1] directions, whiteners
+    cdef const double[:, ::1] centres
     cdef const double[::1] betas
-    cdef double[::1] corrections
+    cdef double[::1] corrections, white
 
     def __cinit__(self, density, list generators not None, dict state not None, str move, proposal,
                   bint strict):
@@ -76,6 +78,10 @@ cdef class Walkers:
         self.trials = np.empty((self.count + 16, self.size))[8:]
         self.trial_parts = np.empty((self.count + 8, PARTS))[4:]
         self.corrections = np.zeros(self.count + 16)[8:]
+        if self.move == FITTED:
+            self.centres, self.white = state["centres"], np.empty(self.size + 16)[8:]
+            require(np.shape(self.centres) == shapes[0], "each walker needs a centre")
+            self.whiteners = np.ascontiguousarray(np.linalg.inv(self.directions).mT)
 
     cdef inline bitgen_t* _stream(self, Py_ssize_t walker) noexcept nogil:
         return <bitgen_t*>self.streams[walker]
@@ -94,6 +100,30 @@ cdef class Walkers:
     cdef inline void _take(self, Py_ssize_t i) noexcept nogil:
         memcpy(&self.points[i, 0], &self.trials[i, 0], self.size * sizeof(double))
         memcpy(&self.parts[i, 0], &self.trial_parts[i, 0], PARTS * sizeof(double))
+
+    cdef void _from_student(self, Py_ssize_t i) noexcept nogil:
+        """A proposal that leaves a fitted Student t invariant.
+
+        With a stride of 1 it is close to a fresh draw, and with a short one it is a random walk.
+        """
+        cdef bitgen_t* stream = self._stream(i)
+        cdef double dof = 10.0 + self.size, before = dof, after = dof, value
+        cdef double stride = self.scales[i, 0], kept = sqrt(1 - stride * stride)
+        cdef Py_ssize_t j, k
+        for j in range(self.size):
+            value = 0.0
+            for k in range(self.size):
+                value += self.whiteners[i, j, k] * (self.points[i, k] - self.centres[i, k])
+            self.white[j], self.trials[i, j] = value, 0.0
+            before += value * value
+        stride *= sqrt(before / random_chisquare(stream, dof + self.size))
+        for j in range(self.size):
+            value = kept * self.white[j] + stride * random_standard_normal(stream)
+            after += value * value
+            self._push(i, j, value)
+        for j in range(self.size):
+            self.trials[i, j] += self.centres[i, j]
+        self.corrections[i] = (dof + self.size) / 2 * log(after / before)
 
     cdef int _ask(self, Py_ssize_t i) except -1:
         point = np.array(self.points[i])
@@ -120,6 +150,8 @@ cdef class Walkers:
             if self.move == CUSTOM:
                 with gil:
                     self._ask(i)
+            elif self.move == FITTED:
+                self._from_student(i)
             elif self.move == AXES:
                 self._push(i, axis, self.scales[i, axis] * random_standard_normal(stream))
             else:
@@ -136,6 +168,8 @@ cdef class Walkers:
             self.tallies[i, 1] += 1
             if gain:
                 self.scales[i, axis] *= exp(gain * (_chance(ratio) - aim))
+                if self.move == FITTED:
+                    self.scales[i, 0] = min(self.scales[i, 0], 1.0)
         return 0
 
     cdef void _swap(self, Py_ssize_t parity) noexcept nogil:

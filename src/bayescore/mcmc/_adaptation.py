@@ -13,14 +13,18 @@ from bayescore.mcmc._target import Density, total
 _SCALES = 1e-150, 1e100  # an improper density would otherwise run to overflow
 
 
-def probe_scales(density: Density, point: Vector, directions: Matrix | None = None) -> Vector:
+def probe_scales(
+    density: Density, point: Vector, directions: Matrix | None = None, near: Vector | None = None
+) -> Vector:
     """For each value alone, or each direction, about the step that bends the log density by one."""
     size, here = len(point), total(density.evaluate(point[None], False))[0]
     # Creeping up from small steps spares the user's function wild arguments.
     steps = 1e-7 * np.where(point == 0, 1.0, np.clip(np.abs(point), 1e-3, None))
-    steps = steps if directions is None else np.ones(size)
+    if directions is not None or near is not None:
+        steps = np.ones(size) if near is None else near
+    reach = 30 if directions is None and near is None else 2.5
     short, long, open_ = np.zeros(size), np.full(size, np.inf), np.arange(size)
-    for _ in range(30):
+    for _ in range(40):
         for block in blocks(len(open_), 2**18 // size + 1):
             axes = open_[block]
             points = np.tile(point, (2, len(axes), 1))
@@ -41,7 +45,8 @@ def probe_scales(density: Density, point: Vector, directions: Matrix | None = No
             )
             long[axes[beyond]], short[axes[~beyond]] = steps[axes[beyond]], steps[axes[~beyond]]
         known = (short > 0) & (long < np.inf)
-        steps = np.where(short > 0, short * 30, long / 1000)
+        steps = np.where(short > 0, short * reach, long / reach)
+        reach = min(reach**2, 30)
         steps[known] = np.sqrt(short[known]) * np.sqrt(long[known])
         if not len(open_ := np.flatnonzero(long > 3 * short)):
             break

@@ -23,6 +23,28 @@ from bayescore.mcmc._trace import Trace
 Arrays = dict[str, np.ndarray]
 
 
+def apart(array: np.ndarray) -> np.ndarray:
+    """A copy with cache lines of its own. Two threads that write to one line are slower than one."""
+    result = np.empty(array.size + 32)[16:-16].reshape(array.shape)
+    result[...] = array
+    return result
+
+
+class PCG64(np.random.PCG64):
+    """The same for a generator's state, which lies at the end of its object."""
+
+    __slots__ = tuple(f"margin{i}" for i in range(24))
+
+
+def _streams(
+    kind: type[np.random.PCG64], generators: list[np.random.Generator]
+) -> list[np.random.Generator]:
+    copies = [kind(0) for _ in generators]
+    for new, old in zip(copies, generators, strict=True):
+        new.state = old.bit_generator.state  # type: ignore[assignment]
+    return list(map(np.random.Generator, copies))
+
+
 class Pace:
     """Cuts a stretch of steps into native calls of about a twentieth of a second.
 
@@ -119,6 +141,7 @@ def run_chains(
         chains = slice(stops[number] - len(state["generators"]), stops[number])
         pace = Pace(progress, stopped, len(state["generators"]))
         try:
+            state["generators"] = _streams(PCG64, state["generators"])
             mover = kernel(posterior, run["options"] | (extras or {}), state, pace)
             if starts is not None:
                 mover.begin(starts[chains], n_warmup)
@@ -126,6 +149,7 @@ def run_chains(
             mover.advance(thin, draws[new], {name: values[new] for name, values in stats.items()})
             for rows in draws[new]:
                 mover.density.constrain(rows)
+            state["generators"] = _streams(np.random.PCG64, state["generators"])
             return [mover.info()]
         except BaseException as error:
             if isinstance(error, CancelledError) and stopped.is_set():

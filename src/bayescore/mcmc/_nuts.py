@@ -10,7 +10,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.workers import blocks
 from bayescore._native import nuts as native
 from bayescore.mcmc._adaptation import matched, probe_scales, windows
-from bayescore.mcmc._chains import Arrays, Kernel
+from bayescore.mcmc._chains import Arrays, Kernel, apart
 from bayescore.mcmc._diagnostics import SamplingWarning
 from bayescore.mcmc._target import Posterior, total
 from bayescore.mcmc._walkers import settle
@@ -88,6 +88,7 @@ class NutsKernel(Kernel):
         return records
 
     def _window(self, length: int, depth: int) -> tuple[Matrix, Matrix]:
+        self.state["step"] = apart(self.state["step"])
         step, thin = self.state["step"], length // 2000 + 1
         step[1:] = np.log(step[0]), 0.0, np.log(step[0])
         draws, gradients = np.empty((2, -(-length // thin), self.posterior.size))

@@ -26,6 +26,7 @@ from bayescore.mcmc._walkers import WalkerKernel
 
 Proposal = Callable[[np.ndarray, np.random.Generator], tuple[ArrayLike, float]]
 
+_MOVES = {"joint": "joint", "componentwise": "axes", "fitted": "fitted"}
 _KERNELS: dict[str, type[Kernel]] = {"walkers": WalkerKernel, "nuts": NutsKernel}
 
 
@@ -152,10 +153,10 @@ def metropolis(
         The default is the rows of ``x0``, or 4.
     thin : int
         The steps for each draw that is kept.
-    proposal : "joint", "componentwise" or callable
+    proposal : "joint", "componentwise", "fitted" or callable
         A Gaussian random walk with a learned covariance; one value at a time, where a step is a
-        sweep; or ``proposal(x, generator)``, which returns a new point and
-        log q(x | new) - log q(new | x).
+        sweep; draws from a learned Student t, for a posterior that is near a Gaussian; or
+        ``proposal(x, generator)``, which returns a new point and log q(x | new) - log q(new | x).
     scale : float or array of shape (size,), optional
         The first steps' sd, in unconstrained units. By default the log density is probed for it.
     bounds : optional
@@ -177,11 +178,11 @@ def metropolis(
     """
     own = callable(proposal)
     if not own:
-        check_choice("proposal, unless a function,", proposal, ("joint", "componentwise"))
+        check_choice("proposal, unless a function,", proposal, _MOVES)
     form = {"bounds": bounds, "names": names, "vectorized": vectorized, "transform": not own}
     launch = _Launch(log_density, x0, n_chains, random_state, **form)
-    move = "custom" if own else "joint" if proposal == "joint" else "axes"
-    options, extras = _walk(move, move == "joint", scale), {"proposal": proposal}
+    move = "custom" if own else _MOVES[str(proposal)]
+    options, extras = _walk(move, move in ("joint", "fitted"), scale), {"proposal": proposal}
     n_jobs = 1 if own and n_jobs is None else n_jobs
     return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose, extras))
 

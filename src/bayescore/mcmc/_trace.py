@@ -13,7 +13,7 @@ from bayescore._core.validation import as_floats, check_choice, check_count, che
 from bayescore.mcmc import _diagnostics as diagnostics
 from bayescore.mcmc._names import Names, as_bounds, as_shapes, flat_names, spans
 
-_CHECKED_DRAWS = 2000  # of each chain. They show a failure as well as a million do.
+_CHECKED_DRAWS = 1000  # of each chain. They show a failure as well as a million do.
 _WORST_RHAT, _LEAST_ESS = 1.01, 400
 _ARVIZ_NAMES = {"log_density": "lp", "n_leapfrog": "n_steps"}
 

@@ -14,12 +14,12 @@ from bayescore.mcmc._adaptation import (
     probe_scales,
     windows,
 )
-from bayescore.mcmc._chains import Arrays, Kernel, Pace
+from bayescore.mcmc._chains import Arrays, Kernel, Pace, apart
 from bayescore.mcmc._target import Density, Posterior, total
 
 # The best step, in sds of a Gaussian: along one axis, and a slice's first bracket.
-_STEPS = {"joint": 2.38, "axes": 2.38, "slice": 3.0, "custom": 1.0}
-_WINDOW_DRAWS = 500  # kept of each window, beside 20 for each value
+_STEPS = {"joint": 2.38, "fitted": 2.38, "axes": 2.38, "slice": 3.0, "custom": 1.0}
+_WINDOW_DRAWS = 1000  # kept of each window, beside 20 for each value
 _MOST_SETTLING = 100
 
 
@@ -58,7 +58,9 @@ def settle(
     def one(point: Vector, generator: np.random.Generator) -> tuple[Vector, Matrix]:
         scales = probe_scales(density, point) if given is None else given
         if n_sweeps:
-            scales = probe_scales(density, point := swept(point, scales[None], generator))
+            scales = probe_scales(
+                density, point := swept(point, scales[None], generator), near=scales
+            )
         directions = np.diag(scales) if kernel.options["dense"] else scales[None]
         if n_sweeps and turn and size <= 50:
             point = swept(
@@ -88,12 +90,15 @@ class WalkerKernel(Kernel):
 
     def _walkers(self) -> native.Walkers:
         proposal, state = self.options.get("proposal"), self.state
+        state |= {name: apart(state[name]) for name in ("points", "parts", "scales", "tallies")}
         if self.options["reference"] is not None:
             self.density.set_reference(*self.options["reference"])
         return native.Walkers(self.density, state["generators"], state, self._move, proposal, True)
 
     def _step(self) -> float:
-        return _STEPS[self._move] / (np.sqrt(self.posterior.size) if self._move == "joint" else 1)
+        step = _STEPS[self._move]
+        step /= np.sqrt(self.posterior.size) if self._move in ("joint", "fitted") else 1
+        return min(step, 1.0) if self._move == "fitted" else step
 
     def begin(self, points: Matrix, n_warmup: int) -> None:
         (n_chains, size), rungs, dense = points.shape, self._rungs, self.options["dense"]
@@ -109,10 +114,12 @@ class WalkerKernel(Kernel):
         self.state |= walker_state(
             self.density, points.repeat(rungs, 0), directions.repeat(rungs, 0), step
         )
+        if self._move == "fitted":
+            self.state["centres"] = points.copy()
         if rungs > 1:
             self.state["betas"] = np.tile([*np.geomspace(1, 1e-4, rungs - 1), 0.0], n_chains)
         closing = n_warmup if self._move == "custom" else n_warmup // 10
-        first = {"joint": 30 + 10 * size, "axes": 40, "slice": 10}.get(self._move, 1)
+        first = {"axes": 40, "slice": 10}.get(self._move, 30 + 10 * size)
         self.state["clock"] = 0
         for length in windows(n_warmup - closing, first):
             self._learn(self._window(length), length)
@@ -134,17 +141,19 @@ class WalkerKernel(Kernel):
         state, size = self.state, draws.shape[2]
         if length < 10:
             return
-        efficiency = {"joint": 0.3 / size, "axes": 0.2, "slice": 0.7}[self._move]
         # Along single axes the tuned scales are already the right ones, unless there is a rotation.
         for i in range(len(draws)) if self.options["dense"] else ():
-            scales = (
-                state["scales"][i, :1].repeat(size) if self._move == "joint" else state["scales"][i]
-            )
-            belief = scales / self._step()
+            scales, rate = state["scales"][i], state["tallies"][i, 0] / length
+            efficiency = {"axes": 0.2, "slice": 0.7}.get(self._move, 0.3 / size)
+            belief = (scales[:1].repeat(size) if self._move == "joint" else scales) / self._step()
+            if self._move == "fitted":
+                state["centres"][i] = draws[i, 0] + (draws[i] - draws[i, 0]).mean(axis=0)
+                belief, efficiency = np.ones(size), max(efficiency, rate * scales[0] ** 2 / 4)
+            else:
+                scales[:] = self._step()
             state["directions"][i] = blended(
                 draws[i], state["directions"][i], belief, efficiency * length
             )
-            state["scales"][i] = self._step()
         if self._rungs > 2:
             for betas, rates in zip(
                 state["betas"].reshape(-1, self._rungs), self._swap_rates(), strict=True
