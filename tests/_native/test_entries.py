@@ -3,7 +3,19 @@
 import numpy as np
 import pytest
 
-from bayescore._native import chain, cholesky, dense, families, greedy, inducing, stationary
+from bayescore._native import (
+    chain,
+    cholesky,
+    dense,
+    density,
+    families,
+    glm,
+    greedy,
+    inducing,
+    nuts,
+    stationary,
+    walkers,
+)
 
 
 def ones(*shape):
@@ -12,6 +24,22 @@ def ones(*shape):
 
 def native_rbf():
     return stationary.Stationary("rbf", 1.0, ones(2), ones(0), ones(0))
+
+
+def native_density(size=2):
+    return density.Density(
+        None, density.Function("f", np.sum, size, False, False), None, -ones(2), ones(2), True
+    )
+
+
+def native_walkers(**changes):
+    state = {"points": ones(1, 2), "parts": ones(1, 3), "betas": ones(1), "scales": ones(1, 2)}
+    state |= {"directions": ones(1, 1, 2), "tallies": ones(1, 4)} | changes
+    return walkers.Walkers(native_density(), [np.random.default_rng(0)], state, "joint", None, True)
+
+
+def native_nuts(size=2):
+    return nuts.Nuts(native_density(), np.random.default_rng(0), ones(size), ones(1, 2), ones(4))
 
 
 def swept(n_rows=3, index=None):
@@ -30,6 +58,14 @@ def swept(n_rows=3, index=None):
         lambda: dense.multiply(ones(2, 3)[::-1], ones(3, 2), ones(2, 2)),
         lambda: dense.multiply(None, ones(3, 2), ones(2, 2)),
         lambda: chain.Chain(ones(2), ones(3, 3)),
+        lambda: native_density(3),
+        lambda: native_density().evaluate(ones(2, 3)),
+        lambda: native_walkers(directions=ones(1, 3, 2)),
+        lambda: native_walkers().run(0, 9, 0, 2, 0.0, ones(1, 3, 2), None, None),
+        lambda: native_nuts(3),
+        lambda: native_nuts().run(0, 7, 2, 5, 0.0, ones(3, 2), None, ones(6, 3)),
+        lambda: native_nuts().run(0, 1, 1, 21, 0.0, ones(3, 2), None, ones(6, 3)),
+        lambda: glm.Likelihood(ones(3, 2), ones(2), ones(3), ones(3), "logit", 0.0),
         lambda: swept(4),
         lambda: swept(index=np.array([0, 3, 1])),
         lambda: swept(index=np.array([0, -1, 1])),

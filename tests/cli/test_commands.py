@@ -124,6 +124,9 @@ def test_the_demo_predicts_held_out_weeks_with_honest_intervals(capsys):
     assert "log evidence" in output
     assert re.search(r"states chosen +3", output)
     assert float(re.search(r"decoded +([\d.]+)", output)[1]) > 95
+    mean, std = map(float, re.search(r"dose +(\S+) +(\S+)", output).groups())
+    assert abs(mean - 150) < 3 * std < 75
+    assert float(re.search(r"leaving out age: (\S+)", output)[1]) > 0
 
 
 def test_predict_refuses_a_model_that_is_not_a_regression(tmp_path, capsys):

@@ -1,11 +1,12 @@
 """``bayescore demo``."""
 
 import argparse
+import textwrap
 import time
 
 import numpy as np
 
-from bayescore import _native
+from bayescore import _native, evidence, mcmc
 from bayescore.datasets import load_co2
 from bayescore.gp import SparseGPRegressor
 from bayescore.hmm import GaussianHMM
@@ -63,7 +64,31 @@ def _hidden_markov() -> None:
     print(f"  time            {seconds:.1f} s")
 
 
+def _sampler() -> None:
+    generator = np.random.default_rng(0)
+    dose, age = generator.uniform(0, 0.02, 500), generator.uniform(20, 80, 500)
+    y = generator.random(500) < 1 / (1 + np.exp(1.5 - 150 * dose))
+    X, variances = np.column_stack([np.ones(500), dose, age]), np.square([5, 500, 0.1])
+    start = time.perf_counter()
+    traces, results = [], []
+    for size in (2, 3):
+        target = mcmc.targets.GLM(X[:, :size], y, prior_variance=variances[:size])
+        traces.append(
+            mcmc.nuts(target, names=["intercept", "dose", "age"][:size], random_state=size)
+        )
+        results.append(evidence.bridge(target, traces[-1], random_state=size))
+    factor, error = evidence.bayes_factor(*results)
+    seconds = time.perf_counter() - start
+
+    print("NUTS: logistic regression on 500 simulated rows, whose true weights are -1.5, 150 and 0")
+    print(textwrap.indent(str(traces[-1].summary()), "  "))
+    print(f"  log Bayes factor for leaving out age: {factor:.3f} +- {error:.3f} (bridge sampling)")
+    print(f"  time            {seconds:.1f} s")
+
+
 def run(arguments: argparse.Namespace) -> None:
     _sparse_gp()
     print()
     _hidden_markov()
+    print()
+    _sampler()
