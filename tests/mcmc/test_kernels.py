@@ -1,4 +1,4 @@
-"""A joint-distribution test: draw x and a datum, step x given the datum, and the pair keeps its law."""
+"""A joint-distribution test: draw x and a datum, step x given it, and the pair keeps its law."""
 
 import threading
 

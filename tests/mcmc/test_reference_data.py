@@ -1,4 +1,4 @@
-"""The posteriors of posteriordb. Each returns a log density, its bounds, and the reported values."""
+"""The posteriors of posteriordb. Each returns a log density, its bounds, and what is reported."""
 
 import json
 from functools import partial

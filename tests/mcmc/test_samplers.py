@@ -72,7 +72,9 @@ BOUNDED = compiled(
 @pytest.mark.filterwarnings("ignore:.*divergence")
 def test_bounds_keep_the_density(sampler):
     bounds = {"a": (1, None), "b": (None, 2), "c": (-1, 3)}
-    trace = sampler(BOUNDED, [2, 0, 0], names=["a", "b", "c"], bounds=bounds, random_state=0)
+    trace = sampler(
+        BOUNDED, [2, 0, 0], names=["a", "b", "c"], bounds=bounds, n_chains=16, random_state=0
+    )
     share = stats.beta(2, 4, -1, 4)
     assert_moments(trace, [4, 1, share.mean()], [3**0.5, 1, share.std()])
     a, b, c = (trace[name] for name in "abc")
@@ -97,7 +99,7 @@ def test_tempering_weighs_modes_that_are_far_apart(size):
         return np.logaddexp(np.log(0.3) - np.sum((x + 30) ** 2) / 2, narrow)
 
     trace = parallel_tempering(
-        compiled(mixture), np.full(size, -30), n_draws=30_000, random_state=0
+        compiled(mixture), np.full(size, -30), n_draws=60_000, random_state=0
     )
     right = mcmc.Trace(trace.draws[..., 0] > 0)
     assert abs(right.mean()[0] - 0.7) < 4 * right.mcse()[0] < 0.04

@@ -142,7 +142,7 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
 
 
 def save(model: object, path: FilePath) -> None:
-    """Write a model or a kernel to ``path``. An earlier file survives any failure."""
+    """Write a model, kernel, trace or evidence. An earlier file survives any failure."""
     if not _is_ours(model):
         raise TypeError(
             f"save(model, path) takes one of bayescore's own models; got a {type(model).__name__}."

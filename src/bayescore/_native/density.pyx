@@ -75,7 +75,7 @@ cdef class Function:
     cdef int call(
         self, Py_ssize_t count, const double* points, double* values, double* gradient,
     ) except -1 nogil:
-        """Write the values, and one point's gradient if asked. A gradient function has no values."""
+        """Write the values, and one point's gradient if asked. A gradient has no values."""
         cdef int size = self.x.shape[0]
         cdef double* x
         cdef Py_ssize_t i

@@ -171,7 +171,8 @@ cdef class Likelihood:
         const double[::1] offset not None, const double[::1] factor not None, str link,
         double constant,
     ):
-        cdef Py_ssize_t n = X.shape[0], columns = X.shape[1], rows = (n + GROUP - 1) // GROUP * GROUP
+        cdef Py_ssize_t n = X.shape[0], columns = X.shape[1]
+        cdef Py_ssize_t rows = (n + GROUP - 1) // GROUP * GROUP
         require(0 < n == y.shape[0] == offset.shape[0] == factor.shape[0] and columns > 0,
                 "one target, offset and factor a row are needed")
         memory = np.zeros(rows * (columns + 2) + 8)

@@ -68,7 +68,7 @@ cdef class Walkers:
         require(
             shapes == [(self.count, n) for n in (self.size, self.size, PARTS, 4)]
             and np.shape(state["betas"]) == (self.count,)
-            and np.shape(state["directions"]) in [(self.count, n, self.size) for n in (1, self.size)],
+            and np.shape(self.directions) in [(self.count, n, self.size) for n in (1, self.size)],
             "the state does not fit the walkers",
         )
         self.rungs = self.count // len(generators)
@@ -173,7 +173,7 @@ cdef class Walkers:
         return 0
 
     cdef void _swap(self, Py_ssize_t parity) noexcept nogil:
-        """Even and odd pairs take turns, which carries a point along the ladder at a steady pace."""
+        """Even and odd pairs take turns, which carries a point steadily along the ladder."""
         cdef Py_ssize_t i
         cdef double ratio
         for i in range(self.count):

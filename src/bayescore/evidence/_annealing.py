@@ -195,7 +195,8 @@ def smc(
     n_particles, n_runs : int
         The size of a population, and how many independent ones give the mean and its error.
     n_moves : int, optional
-        The moves at each temperature. The default is as many as the pilot needed.
+        The moves at each temperature. The default is three times what the pilot needed: with
+        fewer, rare runs carry much of the mean, and the error comes out too small.
     """
     shape = check_count("n_runs", n_runs, 2), check_count("n_particles", n_particles, 2)
     given = None if n_moves is None else check_count("n_moves", n_moves)
@@ -213,7 +214,7 @@ def smc(
             with np.errstate(divide="ignore"):
                 logs += logsumexp(gains, axis=1) - np.log(n_particles)
             particles.select(resample(gains, annealer.generator))
-            for _ in range(given or stage.n_moves):
+            for _ in range(given or 3 * stage.n_moves):
                 particles.move(stage.beta, stage.shape, stage.stride)
             progress.step(reached := stage.beta)
     chosen = resample(logs.repeat(n_particles)[None], annealer.generator)

@@ -31,7 +31,7 @@ def importance(
     random_state: Seed = None,
     n_jobs: int | None = None,
 ) -> Evidence:
-    """Return the mean of p(x) / q(x) over ``n_draws`` from q, a Student t with 4 degrees of freedom.
+    """Return the mean of p(x) / q(x) over ``n_draws`` from q, a Student t(4).
 
     q starts from Laplace's Gaussian, and is refitted to three small weighted samples. It suits one
     mode in up to a few dozen values. The other parameters are those of :func:`laplace`.

@@ -102,9 +102,9 @@ def find_gaussian(posterior: Posterior, start: Vector) -> tuple[Vector, Matrix, 
         frame = _Frame(density, frame.origin, directions)
     where = posterior.constrained(frame.origin[None])[0].tolist()
     raise ValueError(
-        f"No smooth peak was found; the search ended at {where!r:.300}. The density may be improper, "
-        "flat in some direction, or highest at a kink or an edge (give bounds=). evidence.bridge "
-        "needs no peak."
+        f"No smooth peak was found; the search ended at {where!r:.300}. The density may be "
+        "improper, flat in some direction, or highest at a kink or an edge (give bounds=). "
+        "evidence.bridge needs no peak."
     )
 
 

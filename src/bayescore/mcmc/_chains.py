@@ -24,7 +24,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def apart(array: np.ndarray) -> np.ndarray:
-    """A copy with cache lines of its own. Two threads that write to one line are slower than one."""
+    """A copy with cache lines of its own. Two threads that share a line are slower than one."""
     result = np.empty(array.size + 32)[16:-16].reshape(array.shape)
     result[...] = array
     return result
@@ -48,7 +48,7 @@ def _streams(
 class Pace:
     """Cuts a stretch of steps into native calls of about a twentieth of a second.
 
-    Between them Ctrl-C gets in, and another chain's failure is noticed. No draw depends on the cuts.
+    Between them Ctrl-C gets in, or another chain's failure. No draw depends on the cuts.
     """
 
     def __init__(self, progress: Progress, stopped: threading.Event, n_chains: int) -> None:
@@ -121,7 +121,7 @@ def run_chains(
     earlier: Trace | None = None,
     extras: dict[str, Any] | None = None,
 ) -> Trace:
-    """Begin at ``starts``, or go on from ``earlier``. ``extras`` are options that cannot be saved."""
+    """Begin at ``starts``, or go on from ``earlier``. ``extras`` are options never saved."""
     run, thin = copy.deepcopy(run), run["thin"]
     stops = np.cumsum([len(state["generators"]) for state in run["states"]]).tolist()
     n_before = 0 if earlier is None else earlier.draws.shape[1]

@@ -1,6 +1,6 @@
 """R-hat, effective sample sizes and Monte Carlo errors (Vehtari and others 2021).
 
-Each function takes one value's draws, of shape (chains, draws), and gives NaN where it is undefined.
+Each function takes one value's draws, of shape (chains, draws), and gives NaN if undefined.
 """
 
 import numpy as np

@@ -46,7 +46,7 @@ def check_gradient(posterior: Posterior, point: np.ndarray) -> None:
         slack = 0.01 * np.linalg.norm(terms) + 2 * abs(up + down - 2 * here) + 1e-12 * abs(here)
         if abs(terms.sum() - (up - down)) > slack + 1e-6:
             warnings.warn(
-                "The gradient does not match the log density at the start, so sampling will be slow.",
+                "The gradient does not match the log density at the start: sampling will be slow.",
                 SamplingWarning,
                 stacklevel=3,
             )

@@ -102,7 +102,7 @@ class Trace:
         return self.draws[:, :, names.index(name)]
 
     def thinned(self, step: int, *, discard: int = 0) -> Self:
-        """Return the last of every ``step`` draws after the first ``discard``. It cannot be resumed."""
+        """The last of every ``step`` draws after the first ``discard``. It cannot be resumed."""
         kept = np.s_[:, check_count("discard", discard, 0) + check_count("step", step) - 1 :: step]
         if not self.draws[kept].size:
             raise ValueError(f"That leaves none of the {self.draws.shape[1]} draws.")
@@ -200,11 +200,11 @@ class Trace:
             )
         if (share := np.mean(self.stats.get("reached_max_treedepth", 0))) > 0.1:
             found.append(
-                f"{share:.0%} of the trajectories reached max_depth. Raise it, or use metric='dense'."
+                f"{share:.0%} of trajectories reached max_depth. Raise it, or use metric='dense'."
             )
         if (rate := np.min(self.info.get("swap_rate", 1))) < 0.05:
             found.append(
-                f"Two temperatures swap only {rate:.1%} of the time. Raise n_temperatures or n_warmup."
+                f"Two rungs swap only {rate:.1%} of the time. Raise n_temperatures or n_warmup."
             )
         return found
 

@@ -130,7 +130,7 @@ class GLM(Target):
         return len(self._mean)
 
     def _starts(self, generator: np.random.Generator, n: int) -> Matrix:
-        """Twice as wide as Laplace's approximation. The prior may be absurdly wide for raw columns."""
+        """Twice as wide as Laplace's Gaussian. The prior may be far too wide for raw columns."""
         X, y, precision = self._X, self._y, 1 / self._variance
         given: dict[str, Any] = {
             "offset": self._offset,
