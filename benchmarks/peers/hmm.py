@@ -62,8 +62,8 @@ def short_sequences(repeats):
 
 def threads(repeats):
     """Two threads beside one, on 20 sequences of 10,000 steps and on 200."""
-    for count in (20, 200):
-        for n_states in ITERATIONS:
+    for count, sizes in [(20, ITERATIONS), (200, [4, 16])]:
+        for n_states in sizes:
             for kind in CLASSES:
                 lengths = np.full(count, 10_000)
                 work = kind, *generate(kind, n_states, lengths.sum()), lengths, ITERATIONS[n_states]

@@ -115,7 +115,7 @@ class _Annealer:
         while beta < 1:
             if len(stages) == _MOST_STAGES:
                 raise ValueError(
-                    f"{_MOST_STAGES} temperatures reached only beta = {beta:.3g}. Use evidence.bridge."
+                    f"{_MOST_STAGES} steps reached only beta = {beta:.3g}. Use evidence.bridge."
                 )
             before, beta = beta, _next_beta(beta, pilot.parts[:, TEMPERED])
             logs = max(beta - before, 1e-320) * pilot.parts[:, TEMPERED]
