@@ -166,3 +166,38 @@ def test_a_mismatch_is_refused():
         evidence.smc(lambda x: -x @ x)
     with pytest.raises(ValueError, match=r"must return shape \(2, size\)"):
         evidence.annealed(mcmc.Target(np.sum, np.sum, lambda generator, n: np.ones(3)))
+    with pytest.raises(ValueError, match="does not draw from the density"):
+        evidence.smc(mcmc.Target(lambda x: -x @ x / 18, np.sum, lambda g, n: g.normal(0, 9, n)))
+    with pytest.raises(ValueError, match="gradient does not match"):
+        evidence.laplace(lambda x: -x @ x / 2, [1.0, 1.0], gradient=lambda x: -2 * x)
+    with pytest.raises(ValueError, match="needs continuous values"):
+        evidence.bridge(lambda x: -x * x, mcmc.Trace(trace.draws.round()))
+
+
+@each_method
+def test_a_vague_gamma_whose_draws_round_to_zero(method):
+    a = 0.001
+    target = mcmc.Target(
+        lambda x: a * np.log(a) - special.gammaln(a) + (a - 1) * np.log(x) - a * x,
+        lambda x: np.log(x) - x,
+        lambda generator, n: generator.gamma(a, 1 / a, n),
+        vectorized=True,
+        bounds=(0, None),
+    )
+    assert_near(method(target, random_state=0), (a + 1) * np.log(a / (a + 1)))
+
+
+@each_method
+def test_bounds_that_cut_the_prior_give_the_integral_inside_them(method):
+    target = GLM([[1.0]], [1.0], likelihood="gaussian", prior_variance=1, noise_variance=1)
+    target.bounds = 0, None
+    exact = stats.norm.logpdf(1, 0, 2**0.5) + stats.norm.logcdf(0.5 / 0.5**0.5)
+    assert_near(method(target, random_state=0), exact, most=0.03)
+
+
+def test_bridge_takes_the_function_that_made_the_trace():
+    def both(X):
+        return -np.vecdot(X, X, axis=1) / 2, -X
+
+    trace = mcmc.nuts(both, [0, 0], gradient=True, vectorized=True, random_state=0)
+    assert_near(evidence.bridge(both, trace.thinned(2), random_state=0), np.log(2 * np.pi))

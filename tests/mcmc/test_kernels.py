@@ -10,7 +10,7 @@ from bayescore import mcmc
 from bayescore._core.progress import Progress
 from bayescore._core.workers import Workers
 from bayescore.evidence._annealing import Population
-from bayescore.evidence._proposals import Evaluator, Student
+from bayescore.evidence._proposals import Batches, Student
 from bayescore.mcmc._chains import Pace
 from bayescore.mcmc._nuts import NutsKernel
 from bayescore.mcmc._target import Posterior
@@ -111,7 +111,7 @@ def no_u_turn(directions):
 
 
 def particle(posterior, generator):
-    evaluate, shape = Evaluator(posterior, Workers()), Student(np.array([0.3, 1, 0]), ROOT, 5.0)
+    evaluate, shape = Batches(posterior, Workers()), Student(np.array([0.3, 1, 0]), ROOT, 5.0)
 
     def step(point):
         population = Population(point[None].copy(), evaluate, generator)

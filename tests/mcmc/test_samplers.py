@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import LowLevelCallable, stats
+from scipy.optimize import Bounds
 
 import bayescore
 from bayescore import mcmc
@@ -278,6 +279,7 @@ def test_memory_is_the_kept_draws(capsys):
         (lambda: metropolis(normal, [0, 0], bounds=[(0, 1)] * 3), "a pair for each of 2"),
         (lambda: metropolis(normal, 0, bounds={"y": (0, 1)}), "not among the names"),
         (lambda: metropolis(normal, [0, 0], names=["a"]), "names cover 1 values"),
+        (lambda: metropolis(normal, [1, 3], bounds=([0, 2], [5, 9])), "lows and the highs"),
         (lambda: metropolis(normal, 0, proposal="gibbs"), "proposal"),
         (lambda: metropolis(normal, 0, proposal=lambda x, g: x), "must return a new point"),
         (lambda: metropolis(lambda x: -x * x, [0, 0]), r"one number here; got shape \(2,\)"),
@@ -297,3 +299,20 @@ def test_memory_is_the_kept_draws(capsys):
 def test_bad_input_gets_a_clear_error(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_bounds_add_to_a_targets_own_and_random_starts_keep_to_them():
+    target = mcmc.Target(
+        NORMAL, lambda x: 0.0, lambda g, n: g.normal(size=(n, 2)), bounds=[None, (0, None)]
+    )
+    trace = slice_sampling(target, bounds=Bounds([0, -9], [np.inf, 9]), random_state=0)
+    assert_moments(trace, stats.halfnorm.mean(), stats.halfnorm.std())
+
+
+def test_what_the_transform_cannot_resolve_is_reported():
+    with pytest.warns(SamplingWarning, match="too far away"):
+        metropolis(
+            compiled(lambda x: -((x[0] * 1e6) ** 2) / 2), 0, bounds=(-1e10, 1e10), random_state=0
+        )
+    with pytest.warns(SamplingWarning, match="within rounding of a bound"):
+        metropolis(compiled(lambda x: -0.95 * np.log(1 - x[0])), 0.5, bounds=(0, 1), random_state=0)

@@ -24,6 +24,9 @@ ctypedef void (*Slope)(int, double*, double*, void*) noexcept nogil
 cdef enum Kind:
     PYTHON, VECTORIZED, BARE, VALUE, JOINT, SLOPE
 
+# The log of the least and greatest distance from a bound. Past it, users' functions overflow.
+cdef double FARTHEST = 660.0
+
 SIGNATURES = {
     "double (int, double *)": BARE,
     "double (int, double *, void *)": VALUE,
@@ -214,6 +217,8 @@ cdef class Density:
                 x[j] = _constrained(z[j], self.low[j], self.high[j], &term, &self.work[0, j],
                                     &self.work[1, j])
                 total += term if self.low[j] < x[j] < self.high[j] else -INFINITY
+                if fabs(term) > FARTHEST:
+                    total = -INFINITY
             elif not (self.low[j] <= x[j] <= self.high[j] and fabs(x[j]) < INFINITY):
                 total = -INFINITY
         return total if total < INFINITY else -INFINITY
@@ -325,6 +330,12 @@ cdef class Density:
         with nogil:
             self.run(1, &point[0], &parts[0], &gradient[0], False)
         return np.asarray(parts), np.asarray(gradient)
+
+    def allows(self, const double[:, ::1] points not None):
+        """Which unconstrained points stand for values that are inside the bounds."""
+        require(points.shape[1] == self.size, "the points have the wrong size")
+        cdef Py_ssize_t i
+        return np.isfinite([self._place(&points[i, 0], &self.x[0]) for i in range(len(points))])
 
     def constrain(self, double[:, ::1] points not None):
         """Turn unconstrained points into the user's values, in place."""

@@ -13,10 +13,10 @@ from scipy.special import logsumexp, softmax
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.validation import Seed, as_finite, as_generator, check_count
 from bayescore._core.workers import Workers, workers
-from bayescore.evidence._proposals import Evaluator, Student
-from bayescore.evidence._result import Evidence, from_weights, resample
+from bayescore.evidence._proposals import Batches, Student
+from bayescore.evidence._result import Evidence, from_weights, resample, within_share
 from bayescore.mcmc._target import BASE, TEMPERED, Posterior, Target, prior_draws, total
 
 _DOF = 8.0
@@ -34,7 +34,7 @@ class Stage(NamedTuple):
 class Population:
     """Unconstrained points, with the parts of their log densities."""
 
-    def __init__(self, points: Matrix, evaluate: Evaluator, generator: np.random.Generator) -> None:
+    def __init__(self, points: Matrix, evaluate: Batches, generator: np.random.Generator) -> None:
         self.points, self.parts = points, evaluate(points)
         self._evaluate, self._generator = evaluate, generator
 
@@ -85,23 +85,34 @@ class _Annealer:
         self.posterior = Posterior(
             target, prior_draws(target, self.generator, 2, self._name).shape[1]
         )
+        self.share = self.posterior.prior_share(self.generator)
 
     def population(self, n: int, pool: Workers) -> Population:
         require_memory(8 * n * self.posterior.size, f"{n:,} particles", "Use fewer.")
-        draws, (low, high) = (
-            prior_draws(self._target, self.generator, n, self._name),
-            self.posterior.limits,
-        )
-        # A draw may round onto its bound, as a vague gamma's often does.
-        inner = np.nextafter(low, high) + 1e-300, np.nextafter(high, low) - 1e-300
-        draws = np.where(draws == low, inner[0], np.where(draws == high, inner[1], draws))
-        points = self.posterior.unconstrained(draws, "Prior draw")
-        result = Population(points, Evaluator(self.posterior, pool), self.generator)
-        for row in np.flatnonzero(result.parts[:, BASE] == -np.inf)[:1]:
-            raise ValueError(
-                f"sample_prior drew {draws[row].tolist()!r:.300}, where log_prior is -inf."
+        batches: list[Matrix] = []
+        while sum(map(len, batches)) < n:
+            draws = prior_draws(self._target, self.generator, n, self._name)
+            batches.append(
+                self.posterior.inside(draws)
+                if np.isfinite(self.posterior.limits).any()
+                else as_finite("sample_prior's result", draws, 2)
             )
+        points = np.vstack(batches)[:n]
+        result = Population(points, Batches(self.posterior, pool), self.generator)
+        for row in np.flatnonzero(result.parts[:, BASE] == -np.inf)[:1]:
+            where = self.posterior.constrained(points[[row]])[0].tolist()
+            raise ValueError(f"sample_prior drew {where!r:.300}, where log_prior is -inf.")
         return result
+
+    def _check_prior(self, pilot: Population, pool: Workers) -> None:
+        """If sample_prior draws from log_prior, a move is as likely to lead up as down."""
+        fresh, shape = self.population(len(pilot.points), pool), Student.fitted(pilot.points, _DOF)
+        before = fresh.parts[:, BASE].copy()
+        for _ in range(4):
+            fresh.move(0.0, shape, 0.7)
+        signs = np.sign(fresh.parts[:, BASE] - before)
+        if abs(signs.sum()) > 6 * np.sqrt(np.abs(signs).sum()):
+            raise ValueError("sample_prior does not draw from the density that log_prior gives.")
 
     def plan(self, pool: Workers, progress: Progress) -> list[Stage]:
         progress.stage("pilot")
@@ -112,6 +123,7 @@ class _Annealer:
             raise ValueError(
                 f"The likelihood is zero at all of {len(pilot.points)} draws from the prior."
             )
+        self._check_prior(pilot, pool)
         while beta < 1:
             if len(stages) == _MOST_STAGES:
                 raise ValueError(
@@ -171,9 +183,10 @@ def annealed(
                 paths.move(reached := beta, stage.shape, stage.stride)
             progress.step(reached)
     draws = annealer.posterior.constrained(paths.points[resample(logs[None], annealer.generator)])
-    return from_weights(
+    result = from_weights(
         logs, "annealed importance sampling", "Raise n_moves or n_particles.", draws
     )
+    return within_share(result, annealer.share)
 
 
 def smc(
@@ -198,7 +211,10 @@ def smc(
         The moves at each temperature. The default is three times what the pilot needed: with
         fewer, rare runs carry much of the mean, and the error comes out too small.
     """
-    shape = check_count("n_runs", n_runs, 2), check_count("n_particles", n_particles, 2)
+    shape = (
+        check_count("n_runs, for an honest error,", n_runs, 10),
+        check_count("n_particles", n_particles, 2),
+    )
     given = None if n_moves is None else check_count("n_moves", n_moves)
     annealer = _Annealer(target, random_state, "smc")
     with workers(annealer.posterior.threads(n_jobs)) as pool, Progress(verbose) as progress:
@@ -219,4 +235,5 @@ def smc(
             progress.step(reached := stage.beta)
     chosen = resample(logs.repeat(n_particles)[None], annealer.generator)
     draws = annealer.posterior.constrained(particles.points[chosen])
-    return from_weights(logs, "sequential Monte Carlo", "Raise n_particles or n_moves.", draws)
+    result = from_weights(logs, "sequential Monte Carlo", "Raise n_particles or n_moves.", draws)
+    return within_share(result, annealer.share)

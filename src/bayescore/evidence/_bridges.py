@@ -4,14 +4,15 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.validation import Seed, as_generator
 from bayescore._core.workers import workers
-from bayescore.evidence._proposals import Evaluator, Student
-from bayescore.evidence._result import Evidence
+from bayescore.evidence._proposals import Batches, Student
+from bayescore.evidence._result import Evidence, within_share
 from bayescore.mcmc import SamplingWarning, Trace, parallel_tempering
 from bayescore.mcmc._diagnostics import mcse
 from bayescore.mcmc._names import Bounds
@@ -53,10 +54,19 @@ def bridge(
         raise ValueError(f"{n_chains} chains of {n_draws} draws are too few for {size} values.")
     if bounds is None and np.isfinite(trace._limits).any():
         bounds = trace._limits.T
-    vectorized = vectorized or bool(trace._run and trace._run["vectorized"])
-    posterior = Posterior(
-        log_density, size, bounds=bounds, names=trace._shapes, vectorized=vectorized
+    vectorized, first = vectorized or trace._vectorized, trace.draws[0, :1].copy()
+    # A function that was written for NUTS may return its gradient too.
+    paired = callable(log_density) and isinstance(
+        log_density(first if vectorized else first[0]), tuple
     )
+    form = {"bounds": bounds, "names": trace._shapes, "vectorized": vectorized}
+    posterior = Posterior(log_density, size, gradient=paired, **form)  # type: ignore[arg-type]
+    for j in np.flatnonzero(
+        [(x == x.round()).all() and np.abs(x).max() < 2**40 for x in trace.draws.T]
+    )[:1]:
+        raise ValueError(
+            f"{trace.names[j]} takes only whole numbers, and bridge needs continuous values."
+        )
     step, generator = n_chains * n_draws // (2 * _MOST_DRAWS) + 1, as_generator(random_state)
     halves = np.s_[:, : n_draws // 2 : step], np.s_[:, n_draws // 2 :: step]
     early, late = (
@@ -64,7 +74,7 @@ def bridge(
     )
     proposal = Student.fitted(early, _DOF)
     with workers(posterior.threads(n_jobs)) as pool:
-        evaluate = Evaluator(posterior, pool)
+        evaluate = Batches(posterior, pool)
         parts, (points, logs) = evaluate(late), proposal.sample(len(late), generator)
         theirs = total(evaluate(points)) - logs
     recorded = (
@@ -106,15 +116,15 @@ def bridge(
     return Evidence(float(estimate), error, "bridge sampling")
 
 
-def tempered(target: LogDensity | Trace, *arguments: Any, **options: Any) -> Evidence:
+def tempered(target: LogDensity | Trace, x0: ArrayLike | None = None, **options: Any) -> Evidence:
     """Return the evidence by stepping stones, from a trace of parallel tempering.
 
     Given a log density instead, it runs :func:`bayescore.mcmc.parallel_tempering` on it first, with
     the other arguments. Each ratio of neighbouring rungs is bridged from both sides.
     """
     if not isinstance(trace := target, Trace):
-        trace = parallel_tempering(target, *arguments, **options)
-    elif arguments or options:
+        trace = parallel_tempering(target, x0, **options)
+    elif x0 is not None or options:
         raise TypeError("tempered(trace) takes no other argument.")
     elif "tempered_log_likelihood" not in trace.stats:
         raise ValueError("The trace must come from parallel_tempering. evidence.bridge takes any.")
@@ -134,6 +144,7 @@ def tempered(target: LogDensity | Trace, *arguments: Any, **options: Any) -> Evi
         estimates.append(np.subtract(*(np.log(means) + tops)).sum())
         # To first order, the estimate is the mean of this series, which holds every correlation.
         influences.append(np.subtract(*(weights / means)).sum(axis=1) + estimates[-1])
-    return Evidence(
-        float(np.mean(estimates)), _error_of_mean(np.array(influences)), "stepping stones"
+    error = _error_of_mean(np.array(influences))
+    return within_share(
+        Evidence(float(np.mean(estimates)), error, "stepping stones"), trace._prior_share
     )

@@ -10,11 +10,11 @@ from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, as_generator, check_count
 from bayescore._core.workers import workers
 from bayescore.evidence._laplace import find_gaussian
-from bayescore.evidence._proposals import Evaluator, Student
+from bayescore.evidence._proposals import Batches, Student
 from bayescore.evidence._result import Evidence, from_weights, resample
 from bayescore.mcmc._names import Bounds, Names
-from bayescore.mcmc._samplers import starting_points
-from bayescore.mcmc._target import LogDensity, Posterior, total
+from bayescore.mcmc._samplers import started
+from bayescore.mcmc._target import LogDensity, total
 
 _DOF = 4.0
 
@@ -37,13 +37,12 @@ def importance(
     mode in up to a few dozen values. The other parameters are those of :func:`laplace`.
     """
     n_draws, generator = check_count("n_draws", n_draws, 2), as_generator(random_state)
-    point = starting_points(log_density, x0, 1, generator)
     form = {"gradient": gradient, "bounds": bounds, "names": names, "vectorized": vectorized}
-    posterior = Posterior(log_density, point.shape[1], **form)
+    posterior, (start,) = started(log_density, x0, 1, generator, **form)
     require_memory(5 * n_draws * posterior.size, f"{n_draws:,} draws", "Lower n_draws.")
     with workers(posterior.threads(n_jobs)) as pool:
-        evaluate = Evaluator(posterior, pool)
-        mode, root, _ = find_gaussian(posterior, posterior.starts(point, "Start")[0])
+        evaluate = Batches(posterior, pool)
+        mode, root, _ = find_gaussian(posterior, start)
         proposal = Student(mode, np.linalg.qr(root, mode="r"), _DOF)
         for _ in range(3):
             points, logs = proposal.sample(n_draws // 8 + 2, generator)

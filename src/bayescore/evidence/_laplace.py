@@ -11,7 +11,7 @@ from bayescore._core.memory import require_memory
 from bayescore.evidence._result import Evidence
 from bayescore.mcmc._adaptation import probe_scales
 from bayescore.mcmc._names import Bounds, Names
-from bayescore.mcmc._samplers import starting_points
+from bayescore.mcmc._samplers import started
 from bayescore.mcmc._target import Density, LogDensity, Posterior, total
 
 _EPS = np.finfo(float).eps
@@ -93,6 +93,11 @@ def find_gaussian(posterior: Posterior, start: Vector) -> tuple[Vector, Matrix, 
             )
             if drops.max(axis=0).min() < 0.1 or drops.min(axis=0).max() > 20:
                 break
+            up, down = frame.values(np.kron([[1], [-1]], frame.step * np.eye(size))).reshape(2, -1)
+            bends = (2 * frame.height - up - down) / frame.step**2
+            errors = np.abs([bends / np.diag(curvature) - 1, (up - down) / frame.step / 2])
+            if density.exact_gradient and not errors.max() < 0.02 + frame.step:
+                raise ValueError("The gradient does not match the log density at its peak.")
             return frame.origin, directions, float(frame.height)
         if (
             np.abs(directions).max() > 1e100
@@ -104,7 +109,7 @@ def find_gaussian(posterior: Posterior, start: Vector) -> tuple[Vector, Matrix, 
     raise ValueError(
         f"No smooth peak was found; the search ended at {where!r:.300}. The density may be "
         "improper, flat in some direction, or highest at a kink or an edge (give bounds=). "
-        "evidence.bridge needs no peak."
+        "Check any gradient, or try another x0. evidence.bridge needs no peak."
     )
 
 
@@ -122,10 +127,9 @@ def laplace(
     The parameters are those of :func:`bayescore.mcmc.nuts`. The Hessian comes from differences:
     4 size² evaluations, or 2 size of a gradient.
     """
-    point = starting_points(log_density, x0, 1, np.random.default_rng(0))
     form = {"gradient": gradient, "bounds": bounds, "names": names, "vectorized": vectorized}
-    posterior = Posterior(log_density, point.shape[1], **form)
-    top, root, height = find_gaussian(posterior, posterior.starts(point, "Start")[0])
+    posterior, (start,) = started(log_density, x0, 1, np.random.default_rng(0), **form)
+    top, root, height = find_gaussian(posterior, start)
     volume = np.linalg.slogdet(root).logabsdet + posterior.size / 2 * np.log(2 * np.pi)
     mode, (low, high) = posterior.constrained(top[None])[0], posterior.limits
     below, above = np.isfinite(posterior.limits)

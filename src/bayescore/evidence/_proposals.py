@@ -9,10 +9,10 @@ from scipy.special import gammaln
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.workers import Workers, blocks
-from bayescore.mcmc._target import Posterior
+from bayescore.mcmc._target import PARTS, Posterior
 
 
-class Evaluator:
+class Batches:
     """Evaluates unconstrained points in blocks, over threads."""
 
     def __init__(self, posterior: Posterior, pool: Workers) -> None:
@@ -20,7 +20,7 @@ class Evaluator:
         self._block = 4096 if posterior.vectorized else 512
 
     def __call__(self, points: Matrix) -> Matrix:
-        parts, points = np.empty((len(points), 3)), np.ascontiguousarray(points)
+        parts, points = np.empty((len(points), PARTS)), np.ascontiguousarray(points)
 
         def fill(rows: slice) -> None:
             density = self._spare.pop()

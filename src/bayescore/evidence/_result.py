@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,8 @@ class Evidence:
     kind : str
         The method.
     mode, covariance : array or None
-        Laplace's Gaussian. With bounds, it is fitted to the unconstrained values and mapped back.
+        Laplace's Gaussian. With bounds it is fitted to the logs or logits and mapped back, so
+        ``mode`` is then not the density's own.
     draws : array of shape (n, size), or None
         Equally weighted posterior draws, with repeats, from the methods that weight their own.
     """
@@ -48,6 +49,12 @@ def bayes_factor(first: Evidence, second: Evidence) -> BayesFactor:
     a, b = first.standard_error, second.standard_error
     error = None if a is None or b is None else math.hypot(a, b)
     return BayesFactor(first.log_evidence - second.log_evidence, error)
+
+
+def within_share(result: Evidence, share: tuple[float, float]) -> Evidence:
+    """From the evidence under the prior cut to its bounds, to the integral within them."""
+    error = math.hypot(result.standard_error or 0.0, share[1])
+    return replace(result, log_evidence=result.log_evidence + share[0], standard_error=error)
 
 
 def from_weights(log_weights: Vector, kind: str, remedy: str, draws: Matrix) -> Evidence:

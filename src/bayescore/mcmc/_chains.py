@@ -55,14 +55,17 @@ class Pace:
         self._progress, self._stopped, self._n_chains = progress, stopped, n_chains
         self._size = 1
 
+    def check(self) -> None:
+        if self._stopped.is_set():
+            raise CancelledError
+
     def skip(self, n_steps: int) -> None:
         self._progress.advance(n_steps * self._n_chains)
 
     def __call__(self, n_steps: int, run: Callable[[int, int], None]) -> None:
         first = 0
         while first < n_steps:
-            if self._stopped.is_set():
-                raise CancelledError
+            self.check()
             stop, began = min(first + self._size, n_steps), time.perf_counter()
             run(first, stop)
             rate = (stop - first) / max(time.perf_counter() - began, 1e-7)
@@ -165,6 +168,10 @@ def run_chains(
             stopped.set()
     trace = Trace(draws, posterior.shapes)
     trace.stats, trace._limits, trace._run = stats, posterior.limits, run
+    trace._vectorized, trace._prior_share = (
+        run["vectorized"],
+        run["options"].get("prior_share", (0.0, 0.0)),
+    )
     trace.info = {name: np.concatenate([info[name] for info in infos]) for name in infos[0]}
     return trace
 

@@ -58,7 +58,18 @@ def as_bounds(bounds: Bounds, shapes: Shapes) -> Matrix:
     """A row of lower limits and a row of upper ones."""
     where, labels = spans(shapes), flat_names(shapes)
     limits = _pair(None, len(labels))
-    if isinstance(bounds, Mapping):
+    if (
+        isinstance(bounds, tuple)
+        and len(bounds) == len(labels) == 2
+        and all(isinstance(end, list | np.ndarray) for end in bounds)
+    ):
+        raise ValueError(
+            f"bounds={bounds!r} could be two pairs, or the lows and the highs. Give a list of "
+            "pairs (low, high), or a scipy.optimize.Bounds."
+        )
+    if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
+        limits = _pair((bounds.lb, bounds.ub), len(labels))  # type: ignore[union-attr]
+    elif isinstance(bounds, Mapping):
         where = {label: slice(j, j + 1) for j, label in enumerate(labels)} | where
         for name, pair in bounds.items():
             if name not in where:
@@ -75,6 +86,12 @@ def as_bounds(bounds: Bounds, shapes: Shapes) -> Matrix:
             raise ValueError(
                 f"bounds must have a pair for each of {len(labels)} values; got {len(bounds)}."
             )
+    if np.abs(limits[np.isfinite(limits)]).max(initial=0) > 1e200:
+        raise ValueError("A bound is beyond 1e200. Give None for no limit.")
+    return checked_limits(limits, labels)
+
+
+def checked_limits(limits: Matrix, labels: list[str]) -> Matrix:
     for j in np.flatnonzero(~(limits[0] < limits[1]))[:1]:
         raise ValueError(
             f"The bounds of {labels[j]} must have low < high; got {limits[:, j].tolist()}."

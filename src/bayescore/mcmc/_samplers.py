@@ -1,6 +1,7 @@
 """The samplers' public functions."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,18 +31,32 @@ _MOVES = {"joint": "joint", "componentwise": "axes", "fitted": "fitted"}
 _KERNELS: dict[str, type[Kernel]] = {"walkers": WalkerKernel, "nuts": NutsKernel}
 
 
-def starting_points(
+def started(
     log_density: LogDensity,
     x0: ArrayLike | None,
     n_chains: int | None,
     generator: np.random.Generator,
-) -> Matrix:
-    """A row for each chain."""
+    **form: Any,
+) -> tuple[Posterior, Matrix]:
+    """The posterior, and an unconstrained start for each chain."""
     count = None if n_chains is None else check_count("n_chains", n_chains)
     if x0 is None:
         if not isinstance(log_density, Target):
             raise ValueError("x0 is needed: a point where the log density is finite.")
-        return log_density._starts(generator, count or 4)
+        draws, count = log_density._starts(generator, 100 * (count or 4)), count or 4
+        posterior = Posterior(log_density, draws.shape[1], **form)
+        density = posterior.density()
+        usable = (
+            z
+            for z in posterior.inside(draws)
+            if np.isfinite(density.evaluate(z[None], False)).all()
+        )
+        if len(starts := list(islice(usable, count))) < count:
+            raise ValueError(
+                f"Too few of {len(draws)} random starts are inside the bounds with a finite log "
+                "density. Give x0."
+            )
+        return posterior, np.array(starts)
     points = np.atleast_1d(as_floats("x0", x0))
     if (
         points.ndim > 2
@@ -53,7 +68,10 @@ def starting_points(
             f"{points.shape}."
         )
     check_finite("x0", np.atleast_2d(points))
-    return points if points.ndim == 2 else np.tile(points, (count or 4, 1))
+    posterior = Posterior(log_density, points.shape[-1], **form)
+    return posterior, posterior.starts(
+        points if points.ndim == 2 else np.tile(points, (count or 4, 1))
+    )
 
 
 def _scale(name: str, scale: ArrayLike | None, size: int) -> np.ndarray | None:
@@ -76,12 +94,11 @@ class _Launch:
         random_state: Seed,
         **form: Any,
     ) -> None:
-        generator = as_generator(random_state)
-        entropy = generator.integers(2**63, size=2).tolist()
-        points = starting_points(log_density, x0, n_chains, generator)
-        self.posterior, self.size = Posterior(log_density, points.shape[1], **form), points.shape[1]
-        self.starts = self.posterior.starts(points)
-        self._generators = np.random.default_rng(entropy).spawn(len(points))
+        self.generator = as_generator(random_state)
+        entropy = self.generator.integers(2**63, size=2).tolist()
+        self.posterior, self.starts = started(log_density, x0, n_chains, self.generator, **form)
+        self.size = self.posterior.size
+        self._generators = np.random.default_rng(entropy).spawn(len(self.starts))
 
     def run(
         self,
@@ -161,7 +178,7 @@ def metropolis(
         The first steps' sd, in unconstrained units. By default the log density is probed for it.
     bounds : optional
         A pair (low, high) for every value, a list with one for each, or a dict of them by name.
-        None is no limit. The sampler works on logs or logits, and adds the Jacobian.
+        None is no limit, and a Target's own still hold. The sampler works on logs or logits.
     names : list of str, or dict from name to shape, optional
     vectorized : bool
         Whether ``log_density`` takes a matrix of points, and returns a value for each row.
@@ -177,6 +194,8 @@ def metropolis(
         If the chains are stuck or have not mixed.
     """
     own = callable(proposal)
+    if own and scale is not None:
+        raise ValueError("scale is for the built-in proposals; a function sets its own steps.")
     if not own:
         check_choice("proposal, unless a function,", proposal, _MOVES)
     form = {"bounds": bounds, "names": names, "vectorized": vectorized, "transform": not own}
@@ -314,6 +333,8 @@ def parallel_tempering(
     if reach is not None:
         reference = launch.starts.mean(axis=0), reach
     options = _walk("axes", True, scale, check_count("n_temperatures", rungs, 2), reference)
+    if reference is None:
+        options["prior_share"] = launch.posterior.prior_share(launch.generator)
     return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
 
 

@@ -1,5 +1,6 @@
 """What is sampled: a log density in any of its forms, with its bounds and names."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +9,16 @@ from numpy.typing import ArrayLike
 from scipy import LowLevelCallable
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.validation import as_floats, check_choice, check_finite
+from bayescore._core.validation import as_floats, check_choice
 from bayescore._core.workers import count_workers
 from bayescore._native import density as native
-from bayescore.mcmc._names import Bounds, Names, as_bounds, as_shapes, flat_names
+from bayescore.mcmc._names import Bounds, Names, as_bounds, as_shapes, checked_limits, flat_names
 
 Density = native.Density
 LogDensity = Any  # a callable, a scipy.LowLevelCallable or a Target
 
 # The columns of a point's parts, as in _native/sampling.pxd.
-BASE, TEMPERED, PLAIN = range(3)
+BASE, TEMPERED, PLAIN, PARTS = range(4)
 
 
 class Target:
@@ -86,7 +87,8 @@ def prior_draws(target: Any, generator: np.random.Generator, n: int, purpose: st
         raise ValueError(
             f"sample_prior(generator, {n}) must return shape ({n}, size); got {draws.shape}."
         )
-    check_finite("sample_prior's result", draws)
+    if np.isnan(draws).any():
+        raise ValueError("sample_prior returned NaN.")
     return draws.reshape(n, -1)
 
 
@@ -109,7 +111,7 @@ def _function(
 
 
 class Posterior:
-    """A checked log density. Options that are not given are the target's own."""
+    """A checked log density. Options not given are the target's own, and bounds add to its."""
 
     def __init__(
         self,
@@ -138,10 +140,10 @@ class Posterior:
             )
         self.size, self.transform = size, transform
         self.shapes = as_shapes(own.get("names") if names is None else names, size)
-        if bounds is None:
-            self.limits = as_bounds(own.get("bounds"), as_shapes(own.get("names") or names, size))
-        else:
-            self.limits = as_bounds(bounds, self.shapes)
+        given = as_bounds(bounds, self.shapes)
+        kept = as_bounds(own.get("bounds"), as_shapes(own.get("names") or names, size))
+        both = np.array([np.maximum(given[0], kept[0]), np.minimum(given[1], kept[1])])
+        self.limits = checked_limits(both, flat_names(self.shapes))
         functions = [*self._parts.values(), self._gradient]
         self.in_python = any(map(callable, functions))
         self.vectorized = bool(vectorized or own.get("vectorized")) and self.in_python
@@ -185,14 +187,39 @@ class Posterior:
             result[:, above] += np.where(below[above], -gaps, gaps)
         return result
 
+    def inside(self, points: Matrix) -> Matrix:
+        """The unconstrained form of those points that a sampler could reach."""
+        low, high = self.limits
+        result = self.unconstrained(points[((low < points) & (points < high)).all(axis=1)])
+        return result[self.density().allows(result)]
+
+    def prior_share(self, generator: np.random.Generator) -> tuple[float, float]:
+        """The log of the prior's mass that a sampler can reach, and its standard error.
+
+        Bounds may cut the prior short, and half of a vague gamma's draws round to zero. Moves then
+        see a truncated prior, whose evidence is too high by this factor.
+        """
+        kept, n = 0, 0
+        while np.isfinite(self.limits).any() and n < (10_000 if kept == n else 400_000):
+            kept, n = (
+                kept + len(self.inside(prior_draws(self.source, generator, 2000, ""))),
+                n + 2000,
+            )
+        if kept < n / 1000:
+            raise ValueError(
+                f"Only {kept} of {n:,} draws from sample_prior lie inside the bounds. Give a prior "
+                "and a sample_prior that keep to them."
+            )
+        return (math.log(kept / n), math.sqrt(1 / kept - 1 / n)) if n else (0.0, 0.0)
+
     def constrained(self, points: Matrix) -> Matrix:
         result = np.array(points, order="C")
         self.density().constrain(result)
         return result
 
-    def starts(self, points: Matrix, name: str = "The start of chain") -> Matrix:
+    def starts(self, points: Matrix) -> Matrix:
         """The unconstrained points, each of which must have a finite density."""
-        result = self.unconstrained(points, name)
+        result = self.unconstrained(points, name := "The start of chain")
         values = self.density().evaluate(result, False)[:, PLAIN]
         for row in np.flatnonzero(~np.isfinite(values))[:1]:
             raise ValueError(

@@ -70,7 +70,12 @@ class Trace:
 
     def __init__(self, draws: ArrayLike, names: Names = None) -> None:
         array = as_floats("draws", draws)
-        if array.ndim not in (2, 3) or not array.size:
+        # Two axes are the chains and draws of one value, unless they look like draws and values.
+        if (
+            array.ndim not in (2, 3)
+            or not array.size
+            or (array.ndim == 2 and len(array) > array.shape[1])
+        ):
             raise ValueError(f"draws must have shape (chains, draws, size); got {array.shape}.")
         self.draws = array.reshape(*array.shape[:2], -1)
         if not np.isfinite([array.min(), array.max()]).all():
@@ -80,6 +85,7 @@ class Trace:
         self.info: dict[str, np.ndarray] = {}
         self._shapes = as_shapes(names, self.draws.shape[2])
         self._limits = as_bounds(None, self._shapes)
+        self._vectorized, self._prior_share = False, (0.0, 0.0)  # for the evidence
         self._run: dict[str, Any] | None = None  # what a sampler needs to go on
 
     @property
@@ -92,6 +98,9 @@ class Trace:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._shapes)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._shapes or name in self.names
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name in self._shapes:
@@ -109,6 +118,7 @@ class Trace:
         result = type(self)(self.draws[kept].copy(), self._shapes)
         result.stats = {name: values[kept].copy() for name, values in self.stats.items()}
         result.info, result._limits = dict(self.info), self._limits
+        result._vectorized, result._prior_share = self._vectorized, self._prior_share
         return result
 
     def _each(self, function: Callable[[Matrix], Any], step: int = 1) -> Vector:
@@ -190,9 +200,28 @@ class Trace:
                 f"under the {least} that make errors reliable. Raise n_draws."
             )
 
+    def _unresolved(self) -> Iterator[str]:
+        """What float64 loses in the transform to a log or a logit."""
+        for j in np.flatnonzero(np.isfinite(self._limits).any(axis=0)):
+            draws, name = (
+                self.draws[:, :: -(-self.draws.shape[1] // _CHECKED_DRAWS), j],
+                self.names[j],
+            )
+            gaps = np.minimum(draws - self._limits[0, j], self._limits[1, j] - draws)
+            if ((gaps > 0) & (gaps < np.maximum(16 * np.spacing(np.abs(draws)), 1e-270))).any():
+                yield (
+                    f"{name} comes within rounding of a bound, and the mass past that is lost. "
+                    "Sample its log or logit instead."
+                )
+            elif 0 < diagnostics.std(draws) < 1e-13 * np.median(gaps):
+                yield (
+                    f"A bound on {name} is too far away to resolve its spread. Move it in, or give "
+                    "None."
+                )
+
     def problems(self) -> list[str]:
         """The reasons not to trust the draws. A sampler warns of them when it ends."""
-        found = list(self._unmixed())
+        found = [*self._unmixed(), *self._unresolved()]
         if count := np.count_nonzero(self.stats.get("diverging", 0)):
             found.append(
                 f"{count} draws followed a divergence, so part of the posterior may be missed. "
@@ -214,6 +243,10 @@ class Trace:
             import arviz
         except ImportError:
             raise ImportError('to_arviz needs ArviZ: pip install "arviz>=0.23"') from None
+        if clashes := {"chain", "draw"} & set(self):
+            raise ValueError(
+                f"ArviZ keeps the names {sorted(clashes)} for its axes. Give other names."
+            )
         stats = {_ARVIZ_NAMES.get(name, name): values for name, values in self.stats.items()}
         groups = {"posterior": {name: self[name] for name in self}}
         groups |= {"sample_stats": stats} if stats else {}

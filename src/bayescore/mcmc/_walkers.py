@@ -51,6 +51,7 @@ def settle(
         walkers = native.Walkers(density, [generator], state, "slice", None, strict)
         heights = [total(state["parts"])[0]]
         while len(heights) <= n_sweeps and (len(heights) < 6 or heights[-1] > heights[-6] + size):
+            kernel.pace.check()
             walkers.run(0, 1, 0, 1, 4.0, np.empty((1, 1, size)), None, None)
             heights.append(total(state["parts"])[0])
         return state["points"][0]

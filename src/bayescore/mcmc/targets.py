@@ -99,6 +99,11 @@ class GLM(Target):
             glm.Likelihood(self._X, self._y, self._offset, factor, self._link, constant),
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("log_prior", "log_likelihood") and name in vars(self):
+            raise AttributeError(f"A GLM's {name} is compiled in. Make a Target to change it.")
+        super().__setattr__(name, value)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_native"}
 
