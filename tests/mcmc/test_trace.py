@@ -72,3 +72,23 @@ def test_export_to_arviz(monkeypatch):
     monkeypatch.setitem(sys.modules, "arviz", None)
     with pytest.raises(ImportError, match="pip install"):
         trace.to_arviz()
+
+
+@pytest.mark.parametrize("fault", ["shifted", "wider", "slow"])
+def test_one_bad_value_among_thousands_is_found(fault):
+    draws = np.random.default_rng(0).standard_cauchy((4, 500, 2000))
+    assert not Trace(draws).problems()
+    if fault == "slow":
+        draws[:, :, 1234] = draws[:, :25, 1234].repeat(20, axis=1)
+    else:
+        draws[0, :, 1234] = draws[0, :, 1234] + 2 if fault == "shifted" else draws[0, :, 1234] * 5
+    assert "x[1234]" in Trace(draws).problems()[0]
+
+
+def test_select_keeps_the_named_variables():
+    trace = Trace(np.random.default_rng(0).normal(size=(2, 50, 6)), {"a": 2, "b": (), "c": 3})
+    chosen = trace.select("c", "a")
+    assert list(chosen) == ["c", "a"]
+    assert np.array_equal(chosen.draws, trace.draws[:, :, [3, 4, 5, 0, 1]])
+    with pytest.raises(KeyError, match="'d'"):
+        trace.select("d")

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.workers import blocks
 
 
 class SamplingWarning(UserWarning):
@@ -85,3 +86,27 @@ def std(draws: Matrix) -> float:
 def mcse(draws: Matrix) -> float:
     """The standard error of the mean."""
     return std(draws) / float(np.sqrt(ess(draws, "mean")))
+
+
+def suspects(draws: Matrix, most: int) -> Indices:
+    """Which values of (chains, draws, size) to diagnose: those that move, up to ``most``.
+
+    Poor mixing shows as variance between stretches of the chains. That is cheap to find, for the
+    draws and for their distances from the mean, and needs no ranks when their tails are cut.
+    """
+    (n_chains, n_draws, size), length = draws.shape, max(draws.shape[1] // 8, 1)
+    moving = np.flatnonzero((draws != draws[0, 0]).any(axis=(0, 1)))
+    if len(moving) <= most:
+        return moving
+    scores = np.zeros(size)
+    for columns in blocks(size, 2**18 // (n_chains * n_draws) + 1):
+        values = draws[:, : n_draws // length * length, columns]
+        low, middle, high = np.quantile(values[:, :: length // 4 + 1], [0.03, 0.5, 0.97], (0, 1))
+        spread = high > low
+        values = values.clip(np.where(spread, low, -np.inf), np.where(spread, high, np.inf))
+        values = (values - middle) / np.where(spread, high - low, 1.0)
+        for series in (values, np.abs(values)):
+            stretches = series.reshape(-1, length, series.shape[2]).mean(axis=1)
+            shares = stretches.var(axis=0) / np.maximum(series.var(axis=(0, 1)), 1e-300)
+            scores[columns] = np.maximum(scores[columns], shares)
+    return moving[np.argsort(-scores[moving], kind="stable")[:most]]

@@ -1,5 +1,6 @@
 """The draws of a run, and what can be said of them."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -14,8 +15,13 @@ from bayescore.mcmc import _diagnostics as diagnostics
 from bayescore.mcmc._names import Names, as_bounds, as_shapes, flat_names, spans
 
 _CHECKED_DRAWS = 1000  # of each chain. They show a failure as well as a million do.
+_CHECKED_VALUES = 16  # the least promising, when there are more
 _WORST_RHAT, _LEAST_ESS = 1.01, 400
 _ARVIZ_NAMES = {"log_density": "lp", "n_leapfrog": "n_steps"}
+
+
+def _each(function: Callable[[Matrix], Any], draws: Matrix) -> Vector:
+    return np.array([function(np.ascontiguousarray(each)) for each in draws.transpose(2, 0, 1)])
 
 
 class Summary(Mapping[str, Vector]):
@@ -86,6 +92,7 @@ class Trace:
         self._shapes = as_shapes(names, self.draws.shape[2])
         self._limits = as_bounds(None, self._shapes)
         self._vectorized, self._prior_share = False, (0.0, 0.0)  # for the evidence
+        self._may_rest: list[str] = []  # variables, such as labels, with values that need not move
         self._run: dict[str, Any] | None = None  # what a sampler needs to go on
 
     @property
@@ -115,18 +122,29 @@ class Trace:
         kept = np.s_[:, check_count("discard", discard, 0) + check_count("step", step) - 1 :: step]
         if not self.draws[kept].size:
             raise ValueError(f"That leaves none of the {self.draws.shape[1]} draws.")
-        result = type(self)(self.draws[kept].copy(), self._shapes)
-        result.stats = {name: values[kept].copy() for name, values in self.stats.items()}
-        result.info, result._limits = dict(self.info), self._limits
-        result._vectorized, result._prior_share = self._vectorized, self._prior_share
+        stats = {name: values[kept].copy() for name, values in self.stats.items()}
+        return self._changed(draws=self.draws[kept].copy(), stats=stats)
+
+    def select(self, *names: str) -> Self:
+        """A trace of these variables alone. It cannot be resumed."""
+        if not names or not all(isinstance(name, str) and name in self._shapes for name in names):
+            raise KeyError(f"select takes names among {list(self._shapes)}; got {names}.")
+        shapes, where = {name: self._shapes[name] for name in names}, spans(self._shapes)
+        columns = np.r_[tuple(where[name] for name in shapes)]
+        draws, limits = self.draws.take(columns, axis=2), self._limits[:, columns]
+        return self._changed(draws=draws, _shapes=shapes, _limits=limits)
+
+    def _changed(self, **changes: Any) -> Self:
+        result = copy.copy(self)
+        result.stats, result.info, result._run = dict(self.stats), dict(self.info), None
+        vars(result).update(changes)
         return result
 
-    def _each(self, function: Callable[[Matrix], Any], step: int = 1) -> Vector:
-        columns = self.draws[:, ::step].transpose(2, 0, 1)
-        return np.array([function(np.ascontiguousarray(column)) for column in columns])
+    def _each(self, function: Callable[[Matrix], Any]) -> Vector:
+        return _each(function, self.draws)
 
     def _diagnose(self, function: Callable[[Matrix], float]) -> Vector:
-        for problem in self._undefined():
+        for problem in self._undefined(self.draws, []):
             warnings.warn(problem, diagnostics.SamplingWarning, stacklevel=3)
         return self._each(function)
 
@@ -173,31 +191,40 @@ class Trace:
         }
         return Summary(self.names, columns, self.problems())
 
-    def _undefined(self, step: int = 1) -> list[str]:
-        if self.draws.shape[1] < 4:
+    def _undefined(self, draws: Matrix, may_rest: list[str]) -> list[str]:
+        if draws.shape[1] < 4:
             return ["Diagnostics need at least 4 draws from each chain."]
-        stuck = np.flatnonzero(self._each(diagnostics.is_stuck, step))
-        names = ", ".join(np.take(self.names, stuck[:5]))
-        return [f"The chains never moved in {names}, so its ESS is undefined."] if names else []
+        stuck = (draws == draws[:, :1]).all(axis=(0, 1))
+        for name, columns in spans(self._shapes).items():
+            stuck[columns] &= name not in may_rest
+        if not stuck.any():
+            return []
+        names = ", ".join(np.take(self.names, np.flatnonzero(stuck)[:5]))
+        return [f"The chains never moved in {names}, so its ESS is undefined."]
 
     def _unmixed(self) -> Iterator[str]:
-        step = -(-self.draws.shape[1] // _CHECKED_DRAWS)
-        if undefined := self._undefined(step):
+        draws = self.draws[:, :: -(-self.draws.shape[1] // _CHECKED_DRAWS)]
+        if undefined := self._undefined(draws, self._may_rest):
             yield from undefined
             return
-        for chain, draws in enumerate(self.draws[:, ::step]):
-            if (draws == draws[0]).all():
+        if not len(columns := diagnostics.suspects(draws, _CHECKED_VALUES)):
+            return
+        for chain, own in enumerate(draws):
+            if (own == own[0]).all():
                 yield f"Chain {chain} is stuck: it never moved."
-        rhat, ess = self._each(diagnostics.rhat, step), self._each(diagnostics.ess, step)
-        if rhat.max() > _WORST_RHAT:
+        draws = draws[:, :, columns]
+        rhat, ess = _each(diagnostics.rhat, draws), _each(diagnostics.ess, draws)
+        if np.fmax.reduce(rhat) > _WORST_RHAT:
             yield (
-                f"The chains have not mixed: R-hat is {rhat.max():.3f} for "
-                f"{self.names[rhat.argmax()]}. Raise n_warmup and n_draws, or look for other modes."
+                f"The chains have not mixed: R-hat is {np.nanmax(rhat):.3f} for "
+                f"{self.names[columns[np.nanargmax(rhat)]]}. Raise n_warmup and n_draws, or look "
+                "for other modes."
             )
-        if ess.min() < (least := min(_LEAST_ESS, 100 * len(self.draws))):
+        if np.fmin.reduce(ess) < (least := min(_LEAST_ESS, 100 * len(draws))):
             yield (
-                f"The effective sample size is {ess.min():.0f} for {self.names[ess.argmin()]}, "
-                f"under the {least} that make errors reliable. Raise n_draws."
+                f"The effective sample size is {np.nanmin(ess):.0f} for "
+                f"{self.names[columns[np.nanargmin(ess)]]}, under the {least} that make errors "
+                "reliable. Raise n_draws."
             )
 
     def _unresolved(self) -> Iterator[str]:
