@@ -1,0 +1,59 @@
+"""Files that a release wrote. The JSON beside each holds what that release made of it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import bayescore
+from bayescore import mcmc
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+def each_file(folder):
+    paths = sorted((SAVED / folder).glob("*.bayes"))
+    assert paths
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
+
+
+def opened(path):
+    return bayescore.load(path), json.loads(path.with_suffix(".json").read_text())
+
+
+def log_density(x):
+    """The traces' density: a standard normal, and a gamma of shape 3."""
+    return -(x[0] ** 2) / 2 + 2 * np.log(x[1]) - x[1]
+
+
+@each_file("hmm")
+def test_hmms_give_their_likelihoods(path):
+    model, expected = opened(path)
+    X, covariates = expected["X"], expected["covariates"]
+    assert_allclose(model.score(X, covariates=covariates), expected["score"], rtol=1e-9)
+    assert_allclose(model.log_evidence_, expected["log_evidence"], rtol=1e-12)
+    assert model.get_params().keys() == type(model)().get_params().keys()
+
+
+@each_file("filters")
+def test_filters_go_on(path):
+    follower, expected = opened(path)
+    found = follower.update(expected["X"], covariates=expected["covariates"])
+    assert_allclose(found, expected["probabilities"], atol=1e-9)
+
+
+@each_file("traces")
+@pytest.mark.filterwarnings("ignore::bayescore.mcmc.SamplingWarning")
+def test_traces_open_and_resume(path):
+    trace, expected = opened(path)
+    assert_allclose(trace.summary()["mean"], expected["mean"], rtol=1e-12)
+    longer = mcmc.resume(trace, log_density, n_draws=2)
+    assert_allclose(longer.draws[:, -1], expected["later"], rtol=1e-6)
+
+
+@each_file("evidence")
+def test_evidences_keep_their_values(path):
+    found, expected = opened(path)
+    assert [found.log_evidence, found.standard_error, repr(found)] == expected
