@@ -87,6 +87,15 @@ class Poisson(Family):
             _rates=np.where(exposure > EMPTY, share(counts, exposure), self._rates)
         )
 
+    def drawn(self, statistics: Matrix, generator: np.random.Generator) -> Self:
+        if self._method == "fixed":
+            return self
+        shape, rate = statistics + self._prior
+        return self.replaced(_rates=generator.standard_gamma(shape) / rate, _posterior=None)
+
+    def assumptions(self) -> list[Matrix]:
+        return [self._rates] if self._method == "fixed" else list(self._prior)
+
     def _log_gamma(self, shape: Matrix, rate: Matrix) -> float:
         """The log density of gamma distributions at the rates, or its expectation."""
         powers = (shape - 1) * np.where(shape == 1, 0.0, self._logs())

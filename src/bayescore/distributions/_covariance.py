@@ -20,6 +20,10 @@ from bayescore.distributions._family import EMPTY, Immutable, Setting, shaped, s
 
 LOG_TWO_PI = math.log(2 * math.pi)
 
+# The least χ² in a draw, for a variance and for a matrix. With no rows and barely enough degrees of
+# freedom for a proper prior, the one would overflow and the other be singular in float64.
+_LEAST_CHI_SQUARES = 1e-30, 1e-10
+
 
 def covariance_shape(kind: str, batch: tuple[int, ...], n_columns: int) -> tuple[int, ...]:
     """Tied covariances are shared along the last axis of ``batch``."""
@@ -66,6 +70,7 @@ class Covariances(Immutable):
         self._kind, self._batch, self._n_columns = kind, batch, n_columns
         self._shape = covariance_shape(kind, batch, n_columns)
         self.dense, self._method = kind in ("full", "tied"), setting.method("covars")
+        self.shared = kind == "tied" and len(batch) == 1
         hint = f" for covariance_type={kind!r}"
         self._blocks = _positive(
             "covars", self._as_blocks(shaped("covars", values, self._shape, hint))
@@ -189,6 +194,32 @@ class Covariances(Immutable):
         posterior = dof if self._method == "variational" else None
         return self.replaced(_blocks=blocks, floored=floored, _posterior_dof=posterior)
 
+    def drawn(self, generator: np.random.Generator) -> Self:
+        """A draw from the posterior that a variational update left."""
+        if self._posterior_dof is None:
+            return self
+        dof = self._posterior_dof[..., None]
+        squares = generator.chisquare(dof - np.arange(self._size))
+        squares = np.maximum(squares, _LEAST_CHI_SQUARES[self._size > 1])
+        if self._size == 1:
+            blocks = self._blocks * (dof / squares)[..., None]
+        else:
+            # Bartlett: with scale C Cᵀ, the precision is C⁻ᵀ A Aᵀ C⁻¹ for this triangle A.
+            triangle = np.tril(generator.standard_normal(self._blocks.shape), -1)
+            triangle += np.sqrt(squares)[..., None] * np.eye(self._size)
+            root = np.linalg.solve(triangle, np.linalg.cholesky(self._blocks * dof[..., None]).mT)
+            blocks = root.mT @ root
+            blocks = (blocks + blocks.mT) / 2
+        return self.replaced(_blocks=blocks, _posterior_dof=None)
+
+    def assumptions(self) -> list[Matrix]:
+        """The fixed values, or else the prior's scale and degrees of freedom, by component."""
+        arrays = [self._blocks] if self._method == "fixed" else [self._prior_scale, self._prior_dof]
+        if self._kind != "tied":
+            return arrays
+        axis = len(self._batch) - 1
+        return [np.stack([array] * self._batch[-1], axis=axis) for array in arrays]
+
     def _log_wishart(self, scale: Matrix, dof: Matrix) -> float:
         """The inverse Wishart log density at the covariances, or its expectation."""
         factor, root = np.linalg.cholesky(self._blocks), np.linalg.cholesky(scale)
@@ -220,6 +251,10 @@ class Covariances(Immutable):
     def n_free(self) -> int:
         each = self._size * (self._size + 1) // 2
         return 0 if self._method == "fixed" else math.prod(self._blocks.shape[:-2]) * each
+
+    def coloured(self, white: Matrix) -> Matrix:
+        """Standard normals, of shape (components, any, columns), given these covariances."""
+        return white @ self.factors.mT if self.dense else white * np.sqrt(self.variances[:, None])
 
     def noise(self, components: np.ndarray, generator: np.random.Generator) -> Matrix:
         """A zero-mean draw from each of ``components``."""

@@ -22,7 +22,7 @@ class Probabilities(Immutable):
             # For a mode, one imaginary count spread over the row keeps every entry above zero.
             default = 1 + 1 / values.shape[-1] if self._method == "map" else 1.0
             prior = setting.prior(f"{name}_prior", default, values.shape, above=0)
-            self._prior = prior * self._allowed
+            self._prior, self._sparse = prior * self._allowed, prior.min() < 1
             if self._method == "map" and (least := prior[self._allowed].min()) < 1:
                 raise ValueError(
                     f"{name}_prior must be at least 1, or the posterior has no mode; got {least}. "
@@ -56,6 +56,25 @@ class Probabilities(Immutable):
         totals = counts.sum(axis=-1, keepdims=True)
         new.values = np.where(totals > EMPTY, share(counts, totals), self.values)
         return new
+
+    def drawn(self, counts: Matrix, generator: np.random.Generator) -> Self:
+        """A draw from the posterior. An entry that underflows to zero can come back."""
+        if self._method == "fixed":
+            return self
+        shapes = counts + self._prior
+        if self._sparse:
+            # Gamma(a) is Gamma(a + 1) U^(1/a). In logs, a whole row of them cannot underflow.
+            powers = generator.standard_exponential(shapes.shape) / np.maximum(shapes, 1e-300)
+            logs = np.log(generator.standard_gamma(shapes + 1)) - powers
+            logs[~self._allowed] = -np.inf
+            gammas = np.exp(logs - logs.max(axis=-1, keepdims=True))
+        else:
+            gammas = generator.standard_gamma(shapes)
+        return self.replaced(values=gammas / gammas.sum(axis=-1, keepdims=True), _posterior=None)
+
+    def assumption(self) -> Matrix:
+        """The fixed values, or else the concentrations, which are zero at a structural zero."""
+        return self.values if self._method == "fixed" else self._prior
 
     def penalty(self) -> float:
         if self._method == "map":

@@ -33,6 +33,12 @@ class _Outcomes(Family):
     def updated(self, statistics: Matrix) -> Self:
         return self.replaced(_probabilities=self._probabilities.updated(statistics))
 
+    def drawn(self, statistics: Matrix, generator: np.random.Generator) -> Self:
+        return self.replaced(_probabilities=self._probabilities.drawn(statistics, generator))
+
+    def assumptions(self) -> list[Matrix]:
+        return [self._probabilities.assumption()]
+
     def penalty(self) -> float:
         return self._probabilities.penalty()
 
@@ -73,6 +79,14 @@ class Categorical(_Outcomes):
     def statistics(self, block: Block, weights: Matrix) -> Matrix:
         return families.tally(self._index(block), weights, self.n_symbols + 1)[:-1].T
 
+    def drawn_statistics(
+        self, block: Block, components: Indices, room: Matrix, generator: np.random.Generator
+    ) -> Matrix:
+        width = self.n_symbols + 1
+        cells = components * width + self._index(block)
+        counts = np.bincount(cells, minlength=room.shape[1] * width)
+        return counts.reshape(-1, width)[:, :-1].astype(float)
+
     def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
         # A binomial that always succeeds is a point mass.
         symbols = np.arange(self.n_symbols)
@@ -105,14 +119,19 @@ class Multinomial(_Outcomes):
             raise ValueError("Set n_trials, the total of each row, to simulate or predict counts.")
         return self._n_trials
 
-    def _remainders(self, counts: Matrix, seen: Matrix) -> tuple[Indices, Matrix, Matrix]:
-        """The rows that have trials in missing cells, how many, and those cells' log chance."""
+    def _unplaced(self, counts: Matrix, seen: Matrix) -> tuple[Indices, Matrix]:
+        """The rows that have trials in missing cells, and how many."""
         partial = seen.any(axis=1) & ~seen.all(axis=1)
         rest = np.where(partial, (self._n_trials or 0) - counts.sum(axis=1), 0)
         rows = np.flatnonzero(rest > 0)
+        return rows, rest[rows, None]
+
+    def _remainders(self, counts: Matrix, seen: Matrix) -> tuple[Indices, Matrix, Matrix]:
+        """The same, with those cells' log chance."""
+        rows, rest = self._unplaced(counts, seen)
         with np.errstate(divide="ignore"):
             logs = [logsumexp(np.where(seen[rows], -np.inf, row), axis=1) for row in self._logs]
-        return rows, rest[rows, None], np.transpose(logs)
+        return rows, rest, np.transpose(logs)
 
     def log_density(self, block: Block, out: Matrix) -> Matrix:
         counts, seen = without_gaps(block.floats())
@@ -134,6 +153,16 @@ class Multinomial(_Outcomes):
                 gaps = np.where(seen[rows], -np.inf, row) - np.nan_to_num(logs[:, [k]])
                 totals[k] += (weights[rows, k] * rest[:, 0]) @ np.exp(gaps)
         return totals
+
+    def completed(self, block: Block, components: Indices, generator: np.random.Generator) -> Block:
+        counts, seen = without_gaps(block.floats())
+        if seen is None:
+            return block
+        rows, rest = self._unplaced(counts, seen)
+        chances = np.where(seen[rows], 0.0, self._probabilities.values[components[rows]])
+        chances /= chances.sum(axis=1, keepdims=True)
+        counts[rows] += generator.multinomial(rest[:, 0].astype(np.int64), chances)
+        return Block(counts)  # a blank row is now one of no trials
 
     def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
         chances = self._probabilities.values[:, column]

@@ -121,13 +121,16 @@ class Family(Immutable, ABC):
     """Distributions of one kind, one for each component.
 
     After a variational update, ``log_density`` is the expected log density under the posterior,
-    and ``parameters`` are the posterior's centre.
+    and ``parameters`` are the posterior's centre. A Gibbs step is ``drawn_statistics`` and then
+    ``drawn``. It needs a "variational" setting, whose priors it uses, and leaves plain values.
     """
 
     n_columns: int
     n_covariates = 0
     #: Whether the last update held some variance at its floor.
     floored = False
+    #: The parameters that have no axis of components.
+    shared: tuple[str, ...] = ()
 
     @abstractmethod
     def parameters(self) -> dict[str, Matrix]:
@@ -148,6 +151,33 @@ class Family(Immutable, ABC):
     @abstractmethod
     def updated(self, statistics: Any) -> Self:
         """The M step: a point estimate, or a variational posterior."""
+
+    def completed(self, block: Block, components: Indices, generator: np.random.Generator) -> Block:
+        """The rows, with a draw in each gap of which ``statistics`` would take an expectation."""
+        return block
+
+    def drawn_statistics(
+        self, block: Block, components: Indices, room: Matrix, generator: np.random.Generator
+    ) -> Any:
+        """The statistics of rows of known components. It may use ``room``, of rows × components."""
+        room.fill(0.0)
+        room[np.arange(len(room)), components] = 1.0
+        return self.statistics(self.completed(block, components, generator), room)
+
+    @abstractmethod
+    def drawn(self, statistics: Any, generator: np.random.Generator) -> Self:
+        """A draw from the posterior given ``drawn_statistics``, or a step that preserves it."""
+
+    @abstractmethod
+    def assumptions(self) -> list[Matrix]:
+        """The priors and fixed values, in arrays that run over the components first."""
+
+    def relabelled(self, order: Indices, like: Self) -> dict[str, Matrix]:
+        """The parameters of the components in ``order``, with any inner labels as in ``like``."""
+        return {
+            name: values if name in self.shared else values[order]
+            for name, values in self.parameters().items()
+        }
 
     @abstractmethod
     def penalty(self) -> float:

@@ -1,12 +1,13 @@
 """Gaussian rows with missing cells, under a full covariance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.workers import blocks
 from bayescore.distributions._covariance import LOG_TWO_PI, Covariances
+from bayescore.distributions._family import Block
 
 
 def _patterns(missing: np.ndarray) -> Iterator[tuple[Indices, Indices, Indices]]:
@@ -68,3 +69,31 @@ class Gaps:
             sums = np.bincount(which, weights[rows])[:, None, None]
             np.add.at(total, (columns[:, :, None], columns[:, None, :]), sums * spreads)
         return total
+
+    def draw(self, k: int, residuals: Matrix, generator: np.random.Generator) -> None:
+        """Fill ``residuals`` in with a draw."""
+        for rows, columns, which, spreads in self._fill(k, residuals):
+            white = generator.standard_normal((len(rows), 1, columns.shape[1]))
+            noise = np.vecdot(np.linalg.cholesky(spreads)[which], white)
+            residuals[rows[:, None], columns[which]] += noise
+
+
+def with_gaps_drawn(
+    block: Block,
+    components: Indices,
+    means: Callable[[Indices], Matrix],
+    covariances: Covariances,
+    generator: np.random.Generator,
+) -> Block:
+    """Complete the rows that have a value. ``means`` gives those of the rows that it is asked."""
+    if not (missing := np.isnan(block.values)).any():
+        return block
+    partial = np.flatnonzero(missing.any(axis=1) & ~missing.all(axis=1))
+    values, owners = block.floats().copy(), components[partial]
+    for k in np.unique(owners):
+        rows = partial[owners == k]
+        centres = means(rows)
+        residuals = values[rows] - centres
+        Gaps(missing[rows], covariances).draw(k, residuals, generator)
+        values[rows] = np.where(missing[rows], centres + residuals, values[rows])
+    return block._replace(values=values)

@@ -11,7 +11,7 @@ from bayescore._core.arrays import Indices, Matrix
 from bayescore._native import families
 from bayescore.distributions._covariance import Covariances
 from bayescore.distributions._family import EMPTY, Block, Family, Setting, by_component, share
-from bayescore.distributions._gaps import Gaps
+from bayescore.distributions._gaps import Gaps, with_gaps_drawn
 from bayescore.distributions._mixture_predictive import MixturePredictive
 from bayescore.distributions._moments import Moments, moments
 
@@ -34,6 +34,8 @@ class Gaussian(Family):
         self._shape, self.n_columns = means.shape, means.shape[-1]
         self._means = means.reshape(-1, self.n_columns)
         self._covariances = Covariances(kind, batch, self.n_columns, covars, setting)
+        self.tied = kind == "tied"
+        self.shared = ("covars",) if self._covariances.shared else ()
         self._method = setting.method("means")
         self._prior_means, self._prior_weight = self._means, np.zeros((1, 1))
         self._posterior_weight: Matrix | float = np.inf
@@ -109,6 +111,47 @@ class Gaussian(Family):
             _posterior_weight=weight if self._method == "variational" else np.inf,
             floored=covariances.floored,
         )
+
+    def completed(self, block: Block, components: Indices, generator: np.random.Generator) -> Block:
+        if not self._covariances.dense:
+            return block
+        return with_gaps_drawn(
+            block,
+            components,
+            lambda rows: self._means[components[rows]],
+            self._covariances,
+            generator,
+        )
+
+    def drawn(self, statistics: Moments, generator: np.random.Generator) -> Self:
+        start = self
+        if not statistics.weight.all():
+            # A draw from a vague prior lies too far out to find the way back by subtraction.
+            start = self.replaced(
+                _means=np.where(statistics.weight > 0, self._means, self._prior_means)
+            )
+        posterior = start.updated(statistics)
+        covariances = posterior._covariances.drawn(generator)
+        noise = covariances.coloured(generator.standard_normal(self._means.shape)[:, None])[:, 0]
+        means = posterior._means + noise / np.sqrt(posterior._posterior_weight)
+        return self.replaced(_means=means, _covariances=covariances, _posterior_weight=np.inf)
+
+    def assumptions(self) -> list[Matrix]:
+        weight = np.broadcast_to(self._prior_weight, (len(self._means), 1))
+        return [self._prior_means, weight, *self._covariances.assumptions()]
+
+    def expected_logs(self, other: Self, own: Indices, others: Indices) -> Matrix:
+        """E log N(x | component own[i]) for x from component others[j] of ``other``."""
+        gaps, covariances = other._means[others] - self._means[own, None], self._covariances
+        if covariances.dense:
+            whiteners = covariances.whiteners[own]
+            spreads = other._covariances.matrices[others]
+            squares = ((gaps @ whiteners.mT) ** 2).sum(axis=2)
+            squares += np.einsum("iab,jab->ij", whiteners.mT @ whiteners, spreads)
+        else:
+            spreads = gaps**2 + other._covariances.variances[others]
+            squares = (spreads / covariances.variances[own, None]).sum(axis=2)
+        return covariances.constants[own].sum(axis=1, keepdims=True) - squares / 2
 
     def penalty(self) -> float:
         total = self._covariances.penalty()

@@ -1,5 +1,6 @@
 """The family in which each component is itself a mixture of Gaussians."""
 
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from bayescore._core.workers import blocks
 from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Block, Family, Setting, shaped, share
 from bayescore.distributions._gaussian import Gaussian
+from bayescore.distributions._labels import interchangeable, matched
 from bayescore.distributions._mixture_predictive import MixturePredictive, choose
 from bayescore.distributions._moments import Moments
 
@@ -75,6 +77,52 @@ class GaussianMixtures(Family):
             self._gaussians.updated(statistics[1]),
         )
         return self.replaced(_weights=weights, _gaussians=gaussians, floored=gaussians.floored)
+
+    def drawn_statistics(
+        self, block: Block, components: Indices, room: Matrix, generator: np.random.Generator
+    ) -> tuple[Matrix, Moments]:
+        size, n_terms = self._weights.values.size, self._batch[1]
+
+        def gather(rows: slice) -> tuple[Matrix, Moments]:
+            piece, owners = Block(block.values[rows]), components[rows]
+            chances = self._terms(piece.values)[0][:, owners, np.arange(len(owners))].T
+            picks = owners * n_terms + choose(chances, generator.random(len(owners)))
+            counts = np.bincount(picks[~piece.blank()], minlength=size).reshape(self._batch)
+            spare = np.empty((len(picks), size))
+            return counts.astype(float), self._gaussians.drawn_statistics(
+                piece, picks, spare, generator
+            )
+
+        return reduce(self.merge, map(gather, self._pieces(block)))
+
+    def drawn(self, statistics: tuple[Matrix, Moments], generator: np.random.Generator) -> Self:
+        return self.replaced(
+            _weights=self._weights.drawn(statistics[0], generator),
+            _gaussians=self._gaussians.drawn(statistics[1], generator),
+        )
+
+    def assumptions(self) -> list[Matrix]:
+        return [self._weights.assumption(), *self._gaussians.assumptions()]
+
+    @cached_property
+    def _alike(self) -> list[list[Indices]]:
+        """For each mixture, the sets of its terms that only the data tell apart."""
+        arrays = self.assumptions()
+        rows = np.concatenate([array.reshape(*self._batch, -1) for array in arrays], axis=2)
+        return [interchangeable(each) for each in rows]
+
+    def relabelled(self, order: Indices, like: Self) -> dict[str, Matrix]:
+        terms = np.arange(self._weights.values.size).reshape(self._batch)
+        inner = np.empty_like(terms)
+        for k, source in enumerate(order):
+            logs = like._gaussians.expected_logs(self._gaussians, terms[k], terms[source])
+            # Weighted, so that a term with no rows, which may be anywhere, takes what is left.
+            inner[k] = matched(logs * self._weights.values[source], like._alike[k])
+        tied = self._gaussians.tied
+        return {
+            name: values[order] if tied and name == "covars" else values[order[:, None], inner]
+            for name, values in self.parameters().items()
+        }
 
     def penalty(self) -> float:
         return self._weights.penalty() + self._gaussians.penalty()

@@ -18,7 +18,7 @@ from bayescore.distributions._family import (
     by_component,
     shaped,
 )
-from bayescore.distributions._gaps import Gaps
+from bayescore.distributions._gaps import Gaps, with_gaps_drawn
 from bayescore.distributions._mixture_predictive import MixturePredictive
 
 
@@ -108,6 +108,9 @@ class Regression(Family):
         found = {"coef": coef, "intercept": self._weights[:, 0] - coef @ self._origin}
         return found | {name: self._given[name] for name in self._fixed}
 
+    def assumptions(self) -> list[Matrix]:
+        return [self._prior_weights[:, self._free], *(self._given[name] for name in self._fixed)]
+
     def n_free(self) -> int:
         return self._weights[:, self._free].size
 
@@ -134,6 +137,7 @@ class GaussianRegression(Regression):
     ) -> None:
         super().__init__(n_components, coef, intercept, setting)
         self._covariances = Covariances(kind, (n_components,), self.n_columns, covars, setting)
+        self.shared = ("covars",) if self._covariances.shared else ()
         # Their product with their transpose is the inverse of the posterior's precision.
         self._roots = np.zeros((n_components, len(self._free), len(self._free)))
 
@@ -184,6 +188,27 @@ class GaussianRegression(Regression):
         return self.replaced(
             _weights=weights, _covariances=covariances, _roots=roots, floored=covariances.floored
         )
+
+    def completed(self, block: Block, components: Indices, generator: np.random.Generator) -> Block:
+        def means(rows: Indices) -> Matrix:
+            return self._predictors(components[rows], np.asarray(block.covariates)[rows])
+
+        return with_gaps_drawn(block, components, means, self._covariances, generator)
+
+    def drawn(self, statistics: _Factors, generator: np.random.Generator) -> Self:
+        # A draw from a vague prior lies too far out to find the way back by subtraction.
+        weights, empty = self._weights.copy(), np.ix_(statistics.weight == 0, self._free)
+        weights[empty] = self._prior_weights[empty]
+        # A direction left out as unresolved would get noise and no pull, and so would wander.
+        posterior = self.replaced(_weights=weights, _resolution=0.0).updated(statistics)
+        covariances, weights = posterior._covariances.drawn(generator), posterior._weights
+        white = generator.standard_normal((len(weights), len(self._free), self.n_columns))
+        weights[:, self._free] += posterior._roots @ covariances.coloured(white)
+        roots = np.zeros_like(self._roots)
+        return self.replaced(_weights=weights, _covariances=covariances, _roots=roots)
+
+    def assumptions(self) -> list[Matrix]:
+        return super().assumptions() + self._covariances.assumptions()
 
     def penalty(self) -> float:
         total = self._covariances.penalty()

@@ -29,12 +29,11 @@ from bayescore._core.validation import (
 from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._family import Block, Setting, shaped
 from bayescore.hmm._data import Data
-from bayescore.hmm._model import BaumWelch, Model
+from bayescore.hmm._gibbs import sample_posterior
+from bayescore.hmm._model import PROBABILITIES, BaumWelch, Model
 from bayescore.hmm._queries import MaybeArray, Queries
 from bayescore.hmm._start import guess_states, guess_transitions, standardised, whitened
 from bayescore.inference._em import Climb, climb
-
-_PROBABILITIES = ("startprob", "transmat", "emissionprob", "weights")
 
 _COMMON_DOC = """
     Other Parameters
@@ -142,7 +141,7 @@ class BaseHMM(Queries):
     def _adopt(self, model: Model, given: Mapping[str, Matrix]) -> None:
         for name, values in model.parameters().items():
             setattr(self, f"{name}_", np.array(values, order="C"))
-        self._structure = {name: given[name].copy() for name in _PROBABILITIES if name in given}
+        self._structure = {name: given[name].copy() for name in PROBABILITIES if name in given}
 
     def _priors(self) -> dict[str, Any]:
         check_choice("inference", self.inference, ("ml", "map", "variational"))
@@ -335,6 +334,8 @@ class BaseHMM(Queries):
         for message, category in self._cautions(best):
             warnings.warn(f"{type(self).__name__} {message}", category, stacklevel=2)
         return self
+
+    sample_posterior = sample_posterior
 
     def _record(self, run: Climb, data: Data) -> None:
         model = run.learner.model

@@ -14,6 +14,8 @@ from bayescore.hmm._data import Data
 from bayescore.inference._passes import Expectations, Passes
 from bayescore.inference._sequences import Emissions
 
+PROBABILITIES = ("startprob", "transmat", "emissionprob", "weights")
+
 
 @dataclass(frozen=True)
 class Model:
@@ -34,6 +36,14 @@ class Model:
 
     def n_free(self) -> int:
         return self.start.n_free() + self.transitions.n_free() + self.family.n_free()
+
+    def drawn(self, counts: Expectations, generator: np.random.Generator) -> "Model":
+        """Parameters from their posterior, given what was counted along a path."""
+        return Model(
+            self.start.drawn(counts.start_counts, generator),
+            self.transitions.drawn(counts.transition_counts, generator),
+            self.family.drawn(counts.statistics, generator),
+        )
 
     def emissions(self, data: Data) -> Emissions:
         def evaluate(rows: slice, room: Matrix) -> Matrix | Lookup:

@@ -46,11 +46,15 @@ class BestPath(NamedTuple):
 
 
 class Expectations(NamedTuple):
-    """What an E step gathers. ``statistics`` are the emissions' own."""
+    """What an E step gathers, or one path's counts. ``statistics`` are the emissions' own."""
 
     start_counts: Vector
     transition_counts: Matrix
     statistics: Any
+
+
+def _merger(merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Expectations]:
+    return lambda a, b: Expectations(a[0] + b[0], a[1] + b[1], merge(a[2], b[2]))
 
 
 class Passes:
@@ -113,10 +117,7 @@ class Passes:
         out: Matrix | None = None,
     ) -> tuple[float, Expectations]:
         """Smooth, and lend each segment's probabilities to ``statistics``."""
-        sequences = self._sequences
-
-        def both(a: Expectations, b: Expectations) -> Expectations:
-            return Expectations(a[0] + b[0], a[1] + b[1], merge(a[2], b[2]))
+        sequences, both = self._sequences, _merger(merge)
 
         def segments(run: Run) -> Iterator[Expectations]:
             later = np.zeros(sequences.n_states)
@@ -128,6 +129,37 @@ class Passes:
                 yield Expectations(np.add.reduce(starts), counts, statistics(segment, weights))
 
         return self._total(lambda run, _: reduce(both, segments(run)), both)
+
+    def path_counts(
+        self,
+        statistics: Callable[[slice, Indices, Matrix, np.random.Generator], Any],
+        merge: Callable[[Any, Any], Any],
+        generator: np.random.Generator,
+    ) -> tuple[float, Expectations]:
+        """Draw one path, and count its starts and transitions. The whole path is never held.
+
+        ``statistics`` gets each segment, its states, room for rows × states, and a generator.
+        """
+        sequences, both, n = self._sequences, _merger(merge), self._shape[1]
+        several = len(sequences.groups) > 1
+        entropy = generator.integers(2**63, size=2).tolist() if several else []
+
+        def segments(run: Run, number: int) -> Iterator[Expectations]:
+            stream, later = np.random.default_rng([*entropy, number]) if several else generator, 0
+            for segment in run.backward():
+                states = np.empty(segment.stop - segment.start + 1, np.intp)
+                path, states[-1] = states[:-1], later
+                run.sweep.sample(stream.random(len(path)), later, path)
+                later, steps = int(path[0]), path * n + states[1:]
+                steps[sequences.within(sequences.ends, segment, 1)] = n * n  # these lead nowhere
+                firsts = path[sequences.within(sequences.starts, segment)]
+                yield Expectations(
+                    np.bincount(firsts, minlength=n).astype(float),
+                    np.bincount(steps, minlength=n * n + 1)[:-1].reshape(n, n).astype(float),
+                    statistics(segment, path, run.room(segment), stream),
+                )
+
+        return self._total(lambda run, number: reduce(both, segments(run, number)), both)
 
     def smooth(self) -> Smoothed:
         probabilities = self._output()

@@ -104,6 +104,34 @@ class PoissonRegression(Regression):
                 roots[k, d] = self._root(design, design @ point, share, roots[k, d])
         return self.replaced(_weights=weights, _roots=roots)
 
+    def drawn_statistics(
+        self, block: Block, components: Indices, room: Matrix, generator: np.random.Generator
+    ) -> list[tuple[Matrix, Matrix, Indices]]:
+        rows, design, values = self._informative(block)
+        return [(design, values, components[rows])]
+
+    def drawn(
+        self, statistics: list[tuple[Matrix, Matrix, Indices]], generator: np.random.Generator
+    ) -> Self:
+        if self._method == "fixed":
+            return self
+        designs, values, components = map(np.concatenate, zip(*statistics, strict=True))
+        weights, free = self._weights.copy(), self._free
+        for k, d in np.ndindex(self._roots.shape[:2]):
+            rows = np.flatnonzero((components == k) & ~np.isnan(values[:, d]))
+            design, held = designs[rows], weights[k, :, d].copy()
+            held[free] = 0.0
+            weights[k, free, d] = _metropolis_step(
+                design[:, free],
+                values[rows, d],
+                design @ held,
+                self._prior_weights[k, free, d],
+                self._precision,
+                weights[k, free, d],
+                generator,
+            )
+        return self.replaced(_weights=weights, _roots=np.zeros_like(self._roots))
+
     def penalty(self) -> float:
         if self._method in ("fixed", "ml"):
             return 0.0
@@ -123,6 +151,49 @@ class PoissonRegression(Regression):
         self, components: Indices, covariates: Matrix, generator: np.random.Generator
     ) -> np.ndarray:
         return generator.poisson(_rates(self._predictors(components, covariates)))
+
+
+def _metropolis_step(
+    design: Matrix,
+    y: Vector,
+    offset: Vector,
+    prior_mean: Vector,
+    precision: float,
+    current: Vector,
+    generator: np.random.Generator,
+) -> Vector:
+    """A Metropolis-Hastings step, whose proposal is the Laplace approximation with Student tails.
+
+    The search for the mode starts from the counts, never from ``current``. So the proposal is an
+    independent one, and the step is exact however early the search stops.
+    """
+    size = len(current)
+    prior, dof, rates = precision * np.eye(size), 8 + 2 * size, y + 0.5
+    pull = (rates * (np.log(rates) - offset)) @ design + precision * prior_mean
+    guess = np.linalg.solve((design.T * rates) @ design + prior, pull)
+    mode, _ = irls(
+        _POISSON,
+        design,
+        y,
+        np.ones(len(y)),
+        guess,
+        offset=offset,
+        prior_mean=prior_mean,
+        prior_precision=precision,
+        tolerance=0.5,
+    )
+    factor = np.linalg.cholesky((design.T * np.exp(design @ mode + offset)) @ design + prior)
+    white = generator.standard_normal(size) * np.sqrt(dof / generator.chisquare(dof))
+    proposal = mode + np.linalg.solve(factor.T, white)
+
+    def log_weight(point: Vector) -> float:
+        """The log of the posterior's density over the proposal's."""
+        likelihood = _POISSON.log_factor(y, design @ point + offset).sum()
+        tail = (dof + size) * np.log1p((((point - mode) @ factor) ** 2).sum() / dof)
+        return float(likelihood + (tail - precision * ((point - prior_mean) ** 2).sum()) / 2)
+
+    gain = log_weight(proposal) - log_weight(current)
+    return proposal if gain > -generator.standard_exponential() else current
 
 
 def _rates(predictors: Matrix) -> Matrix:
