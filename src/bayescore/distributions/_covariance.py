@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 from scipy.special import digamma, multigammaln
 
 from bayescore._core.arrays import Matrix, Vector
@@ -119,9 +119,8 @@ class Covariances(Immutable):
 
     def _per_column(self, values: Matrix) -> Matrix:
         """From a number for each block to one for each component and column."""
-        axes = {"diag": (), "tied": (-1, -2)}.get(self._kind, (-1,))
-        spread = np.broadcast_to(np.expand_dims(values, axes), (*self._batch, self._n_columns))
-        return spread.reshape(-1, self._n_columns)
+        copies = math.prod(self._batch) * self._n_columns // values.size
+        return values.repeat(copies).reshape(-1, self._n_columns)
 
     @cached_property
     def matrices(self) -> Matrix:
@@ -145,8 +144,7 @@ class Covariances(Immutable):
     @cached_property
     def whiteners(self) -> Matrix:
         """The inverse of each Cholesky factor."""
-        eye = np.eye(self._n_columns)
-        return np.array([solve_triangular(f, eye, lower=True) for f in self.factors])
+        return np.array([dtrtri(factor, lower=True)[0] for factor in self.factors])
 
     def _log_det_excess(self, dof: Matrix) -> Matrix:
         """E log|Σ| - log|inverse of E[Σ⁻¹]|, for each block."""
@@ -188,7 +186,7 @@ class Covariances(Immutable):
         dof = self._pooled(counts[:, 0] if self.dense else counts)
         if self._method != "ml":
             scale, dof = scale + self._prior_scale, dof + self._prior_dof
-        weight = np.expand_dims(dof + (self._size + 1 if self._method == "map" else 0), (-1, -2))
+        weight = (dof + (self._size + 1 if self._method == "map" else 0))[..., None, None]
         blocks = np.where(weight > EMPTY, share((scale + scale.mT) / 2, weight), self._blocks)
         blocks, floored = self._raised(blocks)
         posterior = dof if self._method == "variational" else None

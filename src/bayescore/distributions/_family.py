@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,12 +108,17 @@ def share(part: Matrix, whole: Matrix, least: float = 0.0) -> Matrix:
 class Immutable:
     """An update makes a new object, so that threads, and a step that is undone, see no change."""
 
+    _cached: ClassVar[list[str]]
+
+    def __init_subclass__(cls) -> None:
+        cls._cached = [n for n in dir(cls) if isinstance(getattr(cls, n, None), cached_property)]
+
     def replaced(self, **changes: Any) -> Self:
         """A copy with other attributes, and without what was cached."""
-        kind, new = type(self), object.__new__(type(self))
-        for name, value in (vars(self) | changes).items():
-            if not isinstance(getattr(kind, name, None), cached_property):
-                setattr(new, name, value)
+        new = object.__new__(type(self))
+        vars(new).update(vars(self), **changes)
+        for name in self._cached:
+            vars(new).pop(name, None)
         return new
 
 

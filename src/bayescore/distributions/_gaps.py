@@ -33,7 +33,7 @@ class Gaps:
 
     def __init__(self, missing: np.ndarray, covariances: Covariances) -> None:
         self._missing, self._covariances = missing, covariances
-        self._groups = list(_patterns(missing))
+        self._groups = list(_patterns(missing)) if missing.any() else []
 
     def _fill(
         self, k: int, residuals: Matrix
