@@ -15,6 +15,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.validation import Seed, as_generator, check_choice, check_count
 from bayescore._core.workers import Workers, workers
+from bayescore.distributions._family import Setting
 from bayescore.hmm._data import Data
 from bayescore.hmm._labels import Labels
 from bayescore.hmm._model import PROBABILITIES, Model
@@ -147,6 +148,17 @@ def _require_room(shapes: Shapes, n_draws: int) -> None:
     require_memory(1.125 * n_draws * (size + 1) + 20 * size, f"{n_draws:,} draws", remedy)
 
 
+def _off_zero(
+    fitted: dict[str, Matrix], pooled: dict[str, Matrix], setting: Setting
+) -> dict[str, Matrix]:
+    """Emissions under which what the fit never saw is possible, unless by structure it is not."""
+    return {
+        name: fitted[name] + 1e-9 * (setting.structure.get(name, pooled[name]) - fitted[name])
+        for name in ("emissionprob", "lambdas")
+        if name in fitted and name not in setting.fixed
+    }
+
+
 def sample_posterior(
     self: "BaseHMM",
     X: ArrayLike,
@@ -205,7 +217,9 @@ def sample_posterior(
         shapes |= {"states": (data.n_rows,)} if keep_states else {}
         _require_room(shapes, n_chains * n_draws)
         generators = np.random.default_rng(generator.integers(2**63, size=2)).spawn(n_chains)
-        if not fitted:
+        if fitted:
+            parameters |= _off_zero(parameters, twin._pooled(data, setting, given), setting)
+        else:
             with Progress(self.verbose) as progress:
                 best = twin._search(data, setting, parameters, given, pool, progress)
             parameters = best.learner.model.parameters() | {n: given[n] for n in setting.fixed}
