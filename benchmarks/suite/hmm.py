@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bayescore.hmm import CategoricalHMM, GaussianHMM
+from bayescore.mcmc import SamplingWarning
 
 N_ROWS = 200_000
 LENGTHS = np.full(20, N_ROWS // 20)
@@ -49,6 +50,19 @@ class States:
 
     def time_viterbi(self, *params):
         self.model.decode(self.X, lengths=self.lengths)
+
+
+class Gibbs:
+    params = list(CLASSES), [200, N_ROWS]
+    param_names = ["emissions", "rows"]
+
+    def setup(self, kind, n_rows):
+        parameters, self.X = generate(kind, 4, n_rows)
+        self.model = CLASSES[kind].from_parameters(**parameters, n_jobs=1, random_state=0)
+
+    def time_hundred_sweeps(self, *params):
+        with warnings.catch_warnings(action="ignore", category=SamplingWarning):
+            self.model.sample_posterior(self.X, n_draws=99, n_warmup=0, n_chains=1)
 
 
 def long_sequence():
