@@ -139,7 +139,7 @@ class Covariances(Immutable):
 
     @cached_property
     def factors(self) -> Matrix:
-        return np.linalg.cholesky(self.matrices)
+        return np.asarray(np.linalg.cholesky(self.matrices), np.float64)
 
     @cached_property
     def whiteners(self) -> Matrix:

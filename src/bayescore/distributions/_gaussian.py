@@ -65,7 +65,7 @@ class Gaussian(Family):
         """The rows with any gap, those of them with a value too, and how to condition on it."""
         if not self._covariances.dense or not (missing := np.isnan(values)).any():
             return None
-        holed = missing.any(axis=1)
+        holed = np.asarray(missing.any(axis=1))
         partial = np.flatnonzero(holed & ~missing.all(axis=1))
         return holed, partial, Gaps(missing[partial], self._covariances)
 

@@ -166,7 +166,8 @@ class GaussianRegression(Regression):
         return _Factors(weights.sum(axis=0), np.array(triangles), np.array(spreads))
 
     def merge(self, first: _Factors, second: _Factors) -> _Factors:
-        triangle = np.linalg.qr(np.concatenate([first.triangle, second.triangle], axis=1), mode="r")
+        both = np.concatenate([first.triangle, second.triangle], axis=1)
+        triangle = np.asarray(np.linalg.qr(both, mode="r"))
         return _Factors(first.weight + second.weight, triangle, first.spread + second.spread)
 
     def updated(self, statistics: _Factors) -> Self:

@@ -43,7 +43,7 @@ def importance(
     with workers(posterior.threads(n_jobs)) as pool:
         evaluate = Batches(posterior, pool)
         mode, root, _ = find_gaussian(posterior, start)
-        proposal = Student(mode, np.linalg.qr(root, mode="r"), _DOF)
+        proposal = Student(mode, np.asarray(np.linalg.qr(root, mode="r")), _DOF)
         for _ in range(3):
             points, logs = proposal.sample(n_draws // 8 + 2, generator)
             weights = softmax(np.maximum(total(evaluate(points)) - logs, -1e300))

@@ -49,7 +49,7 @@ class Student:
         gaps = (points - mean) * np.sqrt(weights)[:, None]
         # A ridge keeps it proper when there are few distinct points.
         ridge = np.maximum(1e-9 * np.abs(gaps).max(axis=0), np.spacing(np.abs(mean)) + 1e-150)
-        return cls(mean, np.linalg.qr(np.vstack([gaps, np.diag(ridge)]), mode="r"), dof)
+        return cls(mean, np.asarray(np.linalg.qr(np.vstack([gaps, np.diag(ridge)]), mode="r")), dof)
 
     def whiten(self, points: Matrix) -> Matrix:
         return solve_triangular(self.root, (points - self.mean).T, trans="T", check_finite=False).T

@@ -170,7 +170,7 @@ def _metropolis_step(
     size = len(current)
     prior, dof, rates = precision * np.eye(size), 8 + 2 * size, y + 0.5
     pull = (rates * (np.log(rates) - offset)) @ design + precision * prior_mean
-    guess = np.linalg.solve((design.T * rates) @ design + prior, pull)
+    guess = np.linalg.solve((design.T * rates) @ design + prior, pull).astype(np.float64)
     mode, _ = irls(
         _POISSON,
         design,
