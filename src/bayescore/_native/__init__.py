@@ -16,6 +16,7 @@ _MODULES = (
     "glm",
     "greedy",
     "inducing",
+    "machine",
     "nuts",
     "stationary",
     "walkers",

@@ -9,7 +9,7 @@ SIGNATURES: dict[str, int]
 
 class Function:
     def __init__(
-        self, name: str, source: Any, size: int, vectorized: bool, paired: bool
+        self, name: str, source: Any, size: int, vectorized: bool, paired: bool, owner: Any = None
     ) -> None: ...
 
 class Density:

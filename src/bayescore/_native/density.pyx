@@ -48,6 +48,7 @@ cdef class Function:
     """One thread's handle on a Python callable, or on a C function in a capsule."""
 
     cdef object source, inputs, outputs
+    cdef object owner  # of what a capsule points to
     cdef str name
     cdef Kind kind
     cdef bint paired  # a Python function that returns its gradient too
@@ -56,9 +57,11 @@ cdef class Function:
     cdef void* context
     cdef double[::1] x, result
 
-    def __cinit__(self, str name, source, Py_ssize_t size, bint vectorized, bint paired):
+    def __cinit__(
+        self, str name, source, Py_ssize_t size, bint vectorized, bint paired, owner=None,
+    ):
         require(0 < size < 2**31, "the size is out of range")
-        self.name, self.source, self.paired = name, source, paired
+        self.name, self.source, self.paired, self.owner = name, source, paired, owner
         self.kind = VECTORIZED if vectorized else PYTHON
         if not callable(source):
             self.kind = SIGNATURES[PyCapsule_GetName(source).decode()]

@@ -1,10 +1,11 @@
 # Each .pyx is translated once, and its C is compiled once for each processor build.
 modules = [
-  'chain', 'cholesky', 'dense', 'density', 'families', 'glm', 'greedy', 'inducing', 'nuts',
-  'stationary', 'walkers',
+  'chain', 'cholesky', 'dense', 'density', 'families', 'glm', 'greedy', 'inducing', 'machine',
+  'nuts', 'stationary', 'walkers',
 ]
 headers = files(
-  'chain_max.pxd', 'chain_rows.pxd', 'chain_sum.pxd', 'layout.pxd', 'sampling.pxd', 'simd.pxd',
+  'chain_max.pxd', 'chain_rows.pxd', 'chain_sum.pxd', 'layout.pxd', 'machine_algebra.pxd',
+  'machine_draws.pxd', 'machine_maps.pxd', 'sampling.pxd', 'simd.pxd',
 )
 
 cc = meson.get_compiler('c')

@@ -1,15 +1,22 @@
 # What the samplers share: the log density's entry point, random numbers and the accept rule.
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
+from libc.stdint cimport int64_t
 
 cdef extern from "numpy/random/distributions.h" nogil:
     ctypedef struct bitgen_t:
         pass
 
+    ctypedef struct binomial_t:
+        int has_binomial
+
     double random_standard_uniform(bitgen_t* stream)
     double random_standard_normal(bitgen_t* stream)
     double random_chisquare(bitgen_t* stream, double dof)
     double random_standard_exponential(bitgen_t* stream)
+    double random_standard_gamma(bitgen_t* stream, double shape)
+    int64_t random_poisson(bitgen_t* stream, double rate)
+    int64_t random_binomial(bitgen_t* stream, double chance, int64_t trials, binomial_t* cache)
 
 # A point's PARTS. At inverse temperature beta, its log density is BASE + beta * TEMPERED.
 cdef enum:

@@ -16,7 +16,13 @@ from bayescore._core.progress import Progress
 from bayescore._core.validation import Seed, as_finite, as_generator, check_count
 from bayescore._core.workers import Workers, workers
 from bayescore.evidence._proposals import Batches, Student
-from bayescore.evidence._result import Evidence, from_weights, resample, within_share
+from bayescore.evidence._result import (
+    Evidence,
+    from_weights,
+    require_proper,
+    resample,
+    within_share,
+)
 from bayescore.mcmc._target import BASE, TEMPERED, Posterior, Target, prior_draws, total
 
 _DOF = 8.0
@@ -77,6 +83,7 @@ def _next_beta(beta: float, logs: Vector) -> float:
 
 class _Annealer:
     def __init__(self, target: Target, random_state: Seed, name: str) -> None:
+        require_proper(target)
         self._target, self._name, self.generator = (
             target,
             f"For evidence.{name}",

@@ -12,11 +12,11 @@ from bayescore._core.arrays import Matrix
 from bayescore._core.validation import Seed, as_generator
 from bayescore._core.workers import workers
 from bayescore.evidence._proposals import Batches, Student
-from bayescore.evidence._result import Evidence, within_share
+from bayescore.evidence._result import Evidence, require_proper, within_share
 from bayescore.mcmc import SamplingWarning, Trace, parallel_tempering
 from bayescore.mcmc._diagnostics import mcse
 from bayescore.mcmc._names import Bounds
-from bayescore.mcmc._target import PLAIN, LogDensity, Posterior, total
+from bayescore.mcmc._target import PLAIN, LogDensity, Posterior, Target, total
 
 _DOF = 30.0
 _MOST_DRAWS = 100_000
@@ -30,6 +30,16 @@ def _warn_of(trace: Trace) -> None:
 
 def _error_of_mean(series: Matrix) -> float:
     return mcse(series) if np.ptp(series) else 0.0
+
+
+def _agrees(trace: Trace, where: Any, values: np.ndarray) -> bool:
+    """Whether the sampler saw these log densities, up to a constant."""
+    if "log_density" not in trace.stats:
+        return True
+    # Gibbs sampling has no need of a model's free coordinates, so it leaves out their Jacobian.
+    recorded = trace.stats["log_density"]
+    versions = (x[where].ravel() for x in (recorded, recorded + trace.stats.get("log_jacobian", 0)))
+    return any(np.ptp(values - x) <= 1e-3 + 1e-9 * np.abs(x).max() for x in versions)
 
 
 def bridge(
@@ -49,6 +59,9 @@ def bridge(
     """
     if not isinstance(trace, Trace):
         raise TypeError(f"bridge(log_density, trace) needs a Trace; got a {type(trace).__name__}.")
+    require_proper(log_density)
+    given, target = trace, log_density if isinstance(log_density, Target) else None
+    trace = target._sampled(trace) if target else trace
     n_chains, n_draws, size = trace.draws.shape
     if n_draws < 8 or n_chains * n_draws < 4 * size:
         raise ValueError(f"{n_chains} chains of {n_draws} draws are too few for {size} values.")
@@ -59,7 +72,8 @@ def bridge(
     paired = callable(log_density) and isinstance(
         log_density(first if vectorized else first[0]), tuple
     )
-    form = {"bounds": bounds, "names": trace._shapes, "vectorized": vectorized}
+    names = trace._shapes if trace is given else None
+    form = {"bounds": bounds, "names": names, "vectorized": vectorized}
     posterior = Posterior(log_density, size, gradient=paired, **form)  # type: ignore[arg-type]
     for j in np.flatnonzero(
         [(x == x.round()).all() and np.abs(x).max() < 2**40 for x in trace.draws.T]
@@ -77,13 +91,7 @@ def bridge(
         evaluate = Batches(posterior, pool)
         parts, (points, logs) = evaluate(late), proposal.sample(len(late), generator)
         theirs = total(evaluate(points)) - logs
-    recorded = (
-        trace.stats["log_density"][halves[1]].ravel() if "log_density" in trace.stats else None
-    )
-    if not np.isfinite(parts).all() or (
-        recorded is not None
-        and np.ptp(parts[:, PLAIN] - recorded) > 1e-3 + 1e-9 * np.abs(recorded).max()
-    ):
+    if not (np.isfinite(parts).all() and _agrees(trace, halves[1], parts[:, PLAIN])):
         raise ValueError("The trace was not drawn from this log density.")
     ours = (total(parts) - proposal.log_density(proposal.whiten(late))).reshape(n_chains, -1)
     centre = np.median(ours)
@@ -107,7 +115,7 @@ def bridge(
     error = float(
         np.hypot(a.std(ddof=1) / np.sqrt(a.size) / a.mean(), _error_of_mean(b) / b.mean())
     )
-    _warn_of(trace)
+    _warn_of(given)
     if error > 0.25:
         message = "The draws and a t fitted to them barely overlap, so the error may be too small."
         warnings.warn(
@@ -123,11 +131,14 @@ def tempered(target: LogDensity | Trace, x0: ArrayLike | None = None, **options:
     the other arguments. Each ratio of neighbouring rungs is bridged from both sides.
     """
     if not isinstance(trace := target, Trace):
+        require_proper(target)
         trace = parallel_tempering(target, x0, **options)
     elif x0 is not None or options:
         raise TypeError("tempered(trace) takes no other argument.")
     elif "tempered_log_likelihood" not in trace.stats:
         raise ValueError("The trace must come from parallel_tempering. evidence.bridge takes any.")
+    elif np.isnan(trace._prior_share[0]):
+        raise ValueError("The trace's model has a flat prior, so it has no evidence.")
     else:
         _warn_of(trace)
     if trace.draws.shape[1] < 8:

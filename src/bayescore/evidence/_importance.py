@@ -11,7 +11,7 @@ from bayescore._core.validation import Seed, as_generator, check_count
 from bayescore._core.workers import workers
 from bayescore.evidence._laplace import find_gaussian
 from bayescore.evidence._proposals import Batches, Student
-from bayescore.evidence._result import Evidence, from_weights, resample
+from bayescore.evidence._result import Evidence, from_weights, require_proper, resample
 from bayescore.mcmc._names import Bounds, Names
 from bayescore.mcmc._samplers import started
 from bayescore.mcmc._target import LogDensity, total
@@ -37,6 +37,7 @@ def importance(
     mode in up to a few dozen values. The other parameters are those of :func:`laplace`.
     """
     n_draws, generator = check_count("n_draws", n_draws, 2), as_generator(random_state)
+    require_proper(log_density)
     form = {"gradient": gradient, "bounds": bounds, "names": names, "vectorized": vectorized}
     posterior, (start,) = started(log_density, x0, 1, generator, **form)
     require_memory(5 * n_draws * posterior.size, f"{n_draws:,} draws", "Lower n_draws.")

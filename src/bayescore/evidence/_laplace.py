@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
-from bayescore.evidence._result import Evidence
+from bayescore.evidence._result import Evidence, require_proper
 from bayescore.mcmc._adaptation import probe_scales
 from bayescore.mcmc._names import Bounds, Names
 from bayescore.mcmc._samplers import started
@@ -127,6 +127,7 @@ def laplace(
     The parameters are those of :func:`bayescore.mcmc.nuts`. The Hessian comes from differences:
     4 size² evaluations, or 2 size of a gradient.
     """
+    require_proper(log_density)
     form = {"gradient": gradient, "bounds": bounds, "names": names, "vectorized": vectorized}
     posterior, (start,) = started(log_density, x0, 1, np.random.default_rng(0), **form)
     top, root, height = find_gaussian(posterior, start)

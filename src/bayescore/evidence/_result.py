@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore.mcmc import SamplingWarning
+from bayescore.mcmc import SamplingWarning, Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,11 @@ def bayes_factor(first: Evidence, second: Evidence) -> BayesFactor:
     a, b = first.standard_error, second.standard_error
     error = None if a is None or b is None else math.hypot(a, b)
     return BayesFactor(first.log_evidence - second.log_evidence, error)
+
+
+def require_proper(log_density: object) -> None:
+    if isinstance(log_density, Target) and (reason := log_density._improper()):
+        raise ValueError(f"{reason}, so the evidence is not defined. Give it a proper prior.")
 
 
 def within_share(result: Evidence, share: tuple[float, float]) -> Evidence:

@@ -8,7 +8,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.workers import workers
 from bayescore.mcmc._diagnostics import SamplingWarning
+from bayescore.mcmc._names import Layout
 from bayescore.mcmc._target import Posterior
 from bayescore.mcmc._trace import Trace
 
@@ -75,8 +76,42 @@ class Pace:
             first = stop
 
 
-class Kernel(ABC):
+class Sampled(Protocol):
+    """What a run's chains share."""
+
+    layout: Layout
+
+    def threads(self, n_jobs: int | None) -> int: ...
+
+
+class Chain(ABC):
     """Moves a group of chains. Its ``state`` is all that a later run needs, and can be saved."""
+
+    @abstractmethod
+    def __init__(
+        self, sampled: Any, options: dict[str, Any], state: dict[str, Any], pace: Pace
+    ) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
+        """The shape and type of each thing that is kept with a draw."""
+
+    @abstractmethod
+    def begin(self, starts: Any, n_warmup: int, /) -> None:
+        """Fill the state from a start for each chain, and warm up."""
+
+    @abstractmethod
+    def record(self, thin: int, draws: Matrix, stats: Arrays) -> None:
+        """Write draws and their records."""
+
+    @abstractmethod
+    def info(self) -> Arrays:
+        """A record of each chain."""
+
+
+class Kernel(Chain):
+    """Chains on a log density. They start from unconstrained points, and move among them."""
 
     #: Whether chains move together when the log density is vectorised.
     in_step: ClassVar[bool] = True
@@ -87,22 +122,18 @@ class Kernel(ABC):
         self.posterior, self.options, self.state, self.pace = posterior, options, state, pace
         self.density = posterior.density()
 
-    @classmethod
-    @abstractmethod
-    def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
-        """The shape and type of each thing that is kept with a draw."""
-
-    @abstractmethod
-    def begin(self, points: Matrix, n_warmup: int) -> None:
-        """Fill the state from unconstrained starts, and warm up."""
-
     @abstractmethod
     def advance(self, thin: int, draws: Matrix, stats: Arrays) -> None:
         """Write unconstrained draws and their records."""
 
-    @abstractmethod
-    def info(self) -> Arrays:
-        """A record of each chain."""
+    def record(self, thin: int, draws: Matrix, stats: Arrays) -> None:
+        reported = self.posterior.reported
+        points = np.empty((*draws.shape[:2], self.posterior.size)) if reported else draws
+        self.advance(thin, points, stats)
+        for rows, out in zip(points, draws, strict=True):
+            self.density.constrain(rows)
+            if reported:
+                out[:] = reported(rows)
 
 
 def groups(kernel: type[Kernel], posterior: Posterior, n_chains: int) -> list[slice]:
@@ -112,14 +143,14 @@ def groups(kernel: type[Kernel], posterior: Posterior, n_chains: int) -> list[sl
 
 
 def run_chains(
-    kernel: type[Kernel],
-    posterior: Posterior,
+    kernel: type[Chain],
+    sampled: Sampled,
     run: dict[str, Any],
     *,
     n_draws: int,
     n_jobs: int | None,
     verbose: bool,
-    starts: Matrix | None = None,
+    starts: Any = None,
     n_warmup: int = 0,
     earlier: Trace | None = None,
     extras: dict[str, Any] | None = None,
@@ -129,9 +160,11 @@ def run_chains(
     stops = np.cumsum([len(state["generators"]) for state in run["states"]]).tolist()
     n_before = 0 if earlier is None else earlier.draws.shape[1]
     shape, records = (stops[-1], n_before + n_draws), kernel.records(run["options"])
-    width = posterior.size + sum(math.prod(each) for each, _ in records.values())
-    require_memory(math.prod(shape) * width, f"{n_draws:,} draws", "Lower n_draws, and raise thin.")
-    draws = np.empty((*shape, posterior.size))
+    size, remedy = sampled.layout.limits.shape[1], "Lower n_draws, and raise thin."
+    width = size + sum(math.prod(each) for each, _ in records.values())
+    remedy += " Or name fewer variables in keep=." if "keep" in run["options"] else ""
+    require_memory(math.prod(shape) * width, f"{n_draws:,} draws", remedy)
+    draws = np.empty((*shape, size))
     stats = {name: np.empty(shape + each, kind) for name, (each, kind) in records.items()}
     if earlier is not None:
         draws[:, :n_before] = earlier.draws
@@ -145,13 +178,11 @@ def run_chains(
         pace = Pace(progress, stopped, len(state["generators"]))
         try:
             state["generators"] = _streams(PCG64, state["generators"])
-            mover = kernel(posterior, run["options"] | (extras or {}), state, pace)
+            mover = kernel(sampled, run["options"] | (extras or {}), state, pace)
             if starts is not None:
                 mover.begin(starts[chains], n_warmup)
             new = np.s_[chains, n_before:]
-            mover.advance(thin, draws[new], {name: values[new] for name, values in stats.items()})
-            for rows in draws[new]:
-                mover.density.constrain(rows)
+            mover.record(thin, draws[new], {name: values[new] for name, values in stats.items()})
             state["generators"] = _streams(np.random.PCG64, state["generators"])
             return [mover.info()]
         except BaseException as error:
@@ -161,19 +192,25 @@ def run_chains(
             raise
 
     n_steps = stops[-1] * (n_warmup + n_draws * thin)
-    with workers(posterior.threads(n_jobs)) as pool, Progress(verbose, n_steps) as progress:
+    with workers(sampled.threads(n_jobs)) as pool, Progress(verbose, n_steps) as progress:
         try:
             infos = pool.total(work, list.__add__, range(len(stops)), backlog=len(stops))
         finally:
             stopped.set()
-    trace = Trace(draws, posterior.shapes)
-    trace.stats, trace._limits, trace._run = stats, posterior.limits, run
+    trace = Trace(draws, sampled.layout.shapes)
+    _, trace._limits, trace._may_rest = sampled.layout
+    trace.stats, trace._run = stats, run
     trace._vectorized, trace._prior_share = (
         run["vectorized"],
         run["options"].get("prior_share", (0.0, 0.0)),
     )
     trace.info = {name: np.concatenate([info[name] for info in infos]) for name in infos[0]}
     return trace
+
+
+def chain_generators(generator: np.random.Generator) -> np.random.Generator:
+    """A generator that can spawn one for each chain, whatever kind this one is."""
+    return np.random.default_rng(generator.integers(2**63, size=2).tolist())
 
 
 def warned(trace: Trace) -> Trace:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from bayescore._core.validation import as_floats, check_count
 Names = Sequence[str] | Mapping[str, int | tuple[int, ...]] | None
 Bounds = Sequence[Any] | Mapping[str, Any] | np.ndarray | None
 Shapes = dict[str, tuple[int, ...]]
+
+
+class Layout(NamedTuple):
+    """What a trace holds."""
+
+    shapes: Shapes
+    limits: Matrix
+    may_rest: list[str]  # variables, such as labels, with values that need not move
 
 
 def as_shapes(names: Names, size: int) -> Shapes:
@@ -43,6 +51,13 @@ def flat_names(shapes: Shapes) -> list[str]:
     ]
 
 
+def flat_name(shapes: Shapes, j: int) -> str:
+    """One of the flat names, without a string for each of what may be millions."""
+    name, own = next(item for item in spans(shapes).items() if j < item[1].stop)
+    index = ", ".join(map(str, np.unravel_index(j - own.start, shapes[name])))
+    return f"{name}[{index}]" if shapes[name] else name
+
+
 def _pair(pair: Any, count: int) -> Matrix:
     try:
         low, high = (None, None) if pair is None else pair
@@ -56,11 +71,11 @@ def _pair(pair: Any, count: int) -> Matrix:
 
 def as_bounds(bounds: Bounds, shapes: Shapes) -> Matrix:
     """A row of lower limits and a row of upper ones."""
-    where, labels = spans(shapes), flat_names(shapes)
-    limits = _pair(None, len(labels))
+    where, size = spans(shapes), sum(map(math.prod, shapes.values()))
+    limits = _pair(None, size)
     if (
         isinstance(bounds, tuple)
-        and len(bounds) == len(labels) == 2
+        and len(bounds) == size == 2
         and all(isinstance(end, list | np.ndarray) for end in bounds)
     ):
         raise ValueError(
@@ -68,9 +83,10 @@ def as_bounds(bounds: Bounds, shapes: Shapes) -> Matrix:
             "pairs (low, high), or a scipy.optimize.Bounds."
         )
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
-        limits = _pair((bounds.lb, bounds.ub), len(labels))  # type: ignore[union-attr]
+        limits = _pair((bounds.lb, bounds.ub), size)  # type: ignore[union-attr]
     elif isinstance(bounds, Mapping):
-        where = {label: slice(j, j + 1) for j, label in enumerate(labels)} | where
+        if bounds.keys() - where.keys():
+            where = {label: slice(j, j + 1) for j, label in enumerate(flat_names(shapes))} | where
         for name, pair in bounds.items():
             if name not in where:
                 raise ValueError(
@@ -79,21 +95,21 @@ def as_bounds(bounds: Bounds, shapes: Shapes) -> Matrix:
             limits[:, where[name]] = _pair(pair, where[name].stop - where[name].start)
     elif bounds is not None:
         if not np.iterable(bounds) or not any(map(np.iterable, bounds)):
-            limits = _pair(bounds, len(labels))
-        elif len(bounds) == len(labels):
+            limits = _pair(bounds, size)
+        elif len(bounds) == size:
             limits = np.hstack([_pair(pair, 1) for pair in bounds])
         else:
             raise ValueError(
-                f"bounds must have a pair for each of {len(labels)} values; got {len(bounds)}."
+                f"bounds must have a pair for each of {size} values; got {len(bounds)}."
             )
     if np.abs(limits[np.isfinite(limits)]).max(initial=0) > 1e200:
         raise ValueError("A bound is beyond 1e200. Give None for no limit.")
-    return checked_limits(limits, labels)
+    return checked_limits(limits, shapes)
 
 
-def checked_limits(limits: Matrix, labels: list[str]) -> Matrix:
+def checked_limits(limits: Matrix, shapes: Shapes) -> Matrix:
     for j in np.flatnonzero(~(limits[0] < limits[1]))[:1]:
         raise ValueError(
-            f"The bounds of {labels[j]} must have low < high; got {limits[:, j].tolist()}."
+            f"The bounds of {flat_name(shapes, j)} must have low < high; got {limits[:, j].tolist()}."
         )
     return limits

@@ -1,6 +1,6 @@
 """The samplers' public functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -18,32 +18,46 @@ from bayescore._core.validation import (
     check_number,
 )
 from bayescore.mcmc._adaptation import probe_scales
-from bayescore.mcmc._chains import Kernel, groups, run_chains, warned
+from bayescore.mcmc._chains import Kernel, chain_generators, groups, run_chains, warned
 from bayescore.mcmc._names import Bounds, Names
 from bayescore.mcmc._nuts import NutsKernel, check_gradient
-from bayescore.mcmc._target import PLAIN, LogDensity, Posterior, Target
+from bayescore.mcmc._target import LogDensity, Posterior, Target
 from bayescore.mcmc._trace import Trace
 from bayescore.mcmc._walkers import WalkerKernel
 
 Proposal = Callable[[np.ndarray, np.random.Generator], tuple[ArrayLike, float]]
+Start = ArrayLike | Mapping[str, Any] | list[Mapping[str, Any]] | None
 
 _MOVES = {"joint": "joint", "componentwise": "axes", "fitted": "fitted"}
-_KERNELS: dict[str, type[Kernel]] = {"walkers": WalkerKernel, "nuts": NutsKernel}
+KERNELS: dict[str, type[Kernel]] = {"walkers": WalkerKernel, "nuts": NutsKernel}
+
+
+def named_starts(x0: Any, count: int | None) -> list[Mapping[str, Any]]:
+    """A dict for each chain, if x0 is one dict or a list of them."""
+    if isinstance(x0, Mapping):
+        return [x0] * (count or 4)
+    if not (isinstance(x0, list | tuple) and x0 and all(isinstance(x, Mapping) for x in x0)):
+        return []
+    if count not in (None, len(x0)):
+        raise ValueError(f"x0 must be one dict, or one for each of {count} chains; got {len(x0)}.")
+    return list(x0)
 
 
 def started(
     log_density: LogDensity,
-    x0: ArrayLike | None,
+    x0: Start,
     n_chains: int | None,
     generator: np.random.Generator,
     **form: Any,
 ) -> tuple[Posterior, Matrix]:
     """The posterior, and an unconstrained start for each chain."""
     count = None if n_chains is None else check_count("n_chains", n_chains)
+    if isinstance(log_density, Target) and (given := named_starts(x0, count)):
+        x0 = np.array([log_density._point(values, generator) for values in given])
     if x0 is None:
         if not isinstance(log_density, Target):
             raise ValueError("x0 is needed: a point where the log density is finite.")
-        draws, count = log_density._starts(generator, 100 * (count or 4)), count or 4
+        draws, count = log_density._starts(generator, count or 4), count or 4
         posterior = Posterior(log_density, draws.shape[1], **form)
         density = posterior.density()
         usable = (
@@ -89,16 +103,16 @@ class _Launch:
     def __init__(
         self,
         log_density: LogDensity,
-        x0: ArrayLike | None,
+        x0: Start,
         n_chains: int | None,
         random_state: Seed,
         **form: Any,
     ) -> None:
         self.generator = as_generator(random_state)
-        entropy = self.generator.integers(2**63, size=2).tolist()
+        streams = chain_generators(self.generator)
         self.posterior, self.starts = started(log_density, x0, n_chains, self.generator, **form)
         self.size = self.posterior.size
-        self._generators = np.random.default_rng(entropy).spawn(len(self.starts))
+        self._generators = streams.spawn(len(self.starts))
 
     def run(
         self,
@@ -111,7 +125,7 @@ class _Launch:
         verbose: bool,
         extras: dict[str, Any] | None = None,
     ) -> Trace:
-        chains = groups(_KERNELS[kernel], self.posterior, len(self.starts))
+        chains = groups(KERNELS[kernel], self.posterior, len(self.starts))
         run = {
             "kernel": kernel,
             "options": options | {"scale": _scale("scale", options["scale"], self.size)},
@@ -121,7 +135,7 @@ class _Launch:
             "states": [{"generators": self._generators[rows]} for rows in chains],
         }
         return run_chains(
-            _KERNELS[kernel],
+            KERNELS[kernel],
             self.posterior,
             run,
             n_draws=check_count("n_draws", n_draws),
@@ -141,7 +155,7 @@ def _walk(
 
 def metropolis(
     log_density: LogDensity,
-    x0: ArrayLike | None = None,
+    x0: Start = None,
     *,
     n_draws: int = 10_000,
     n_warmup: int = 5000,
@@ -163,7 +177,8 @@ def metropolis(
     log_density : callable, scipy.LowLevelCallable or Target
         From a vector to its log density, up to a constant; -inf outside the support.
     x0 : array of shape (size,) or (n_chains, size)
-        The start. A built-in target, or one with ``sample_prior``, can do without.
+        The start. A built-in target, or one with ``sample_prior``, can do without. So can a
+        :class:`Model`, which also takes a dict of some values by name, or one for each chain.
     n_draws, n_warmup : int
         The draws that each chain keeps, and the steps that it first takes and discards.
     n_chains : int, optional
@@ -208,7 +223,7 @@ def metropolis(
 
 def slice_sampling(
     log_density: LogDensity,
-    x0: ArrayLike | None = None,
+    x0: Start = None,
     *,
     n_draws: int = 1000,
     n_warmup: int = 500,
@@ -234,7 +249,7 @@ def slice_sampling(
 
 def nuts(
     log_density: LogDensity,
-    x0: ArrayLike | None = None,
+    x0: Start = None,
     *,
     gradient: Any = None,
     n_draws: int = 1000,
@@ -289,7 +304,7 @@ def nuts(
 
 def parallel_tempering(
     log_density: LogDensity,
-    x0: ArrayLike | None = None,
+    x0: Start = None,
     *,
     n_draws: int = 4000,
     n_warmup: int = 2000,
@@ -335,60 +350,6 @@ def parallel_tempering(
     options = _walk("axes", True, scale, check_count("n_temperatures", rungs, 2), reference)
     if reference is None:
         options["prior_share"] = launch.posterior.prior_share(launch.generator)
+    elif isinstance(log_density, Target) and log_density._improper():
+        options["prior_share"] = np.nan, np.nan
     return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
-
-
-def resume(
-    trace: Trace,
-    log_density: LogDensity,
-    *,
-    n_draws: int,
-    gradient: Any = None,
-    proposal: Proposal | None = None,
-    n_jobs: int | None = None,
-    verbose: bool = False,
-) -> Trace:
-    """Return ``trace`` with ``n_draws`` more from each chain, as an unbroken run would have given.
-
-    A trace holds no functions, so give again the ``gradient`` or ``proposal`` that the run had.
-    """
-    if not isinstance(trace, Trace) or (run := trace._run) is None:
-        raise ValueError("resume(trace, log_density) needs a trace as a sampler returned it.")
-    own = run["options"].get("move") == "custom"
-    if own != callable(proposal):
-        raise ValueError(f"This run had {'a' if own else 'no'} proposal function; give the same.")
-    posterior = Posterior(
-        log_density,
-        trace.draws.shape[2],
-        gradient=gradient,
-        vectorized=run["vectorized"],
-        bounds=trace._limits.T,
-        names=trace._shapes,
-        transform=not own,
-    )
-    density = posterior.density()
-    if run["kernel"] == "nuts" and density.exact_gradient != run["exact_gradient"]:
-        raise ValueError(
-            f"This run had {'a' if run['exact_gradient'] else 'no'} gradient; give the same."
-        )
-    points = np.vstack(
-        [state["points"][:: run["options"].get("rungs", 1)] for state in run["states"]]
-    )
-    now, then = density.evaluate(points, False)[:, PLAIN], trace.stats["log_density"][:, -1]
-    if not np.allclose(now, then, rtol=1e-9, atol=1e-9):
-        raise ValueError(
-            f"This is not the run's log density: it gives {now.tolist()} at the last draws, which "
-            f"had {then.tolist()}."
-        )
-    return warned(
-        run_chains(
-            _KERNELS[run["kernel"]],
-            posterior,
-            run,
-            n_draws=check_count("n_draws", n_draws),
-            n_jobs=1 if own and n_jobs is None else n_jobs,
-            verbose=verbose,
-            earlier=trace,
-            extras={"proposal": proposal},
-        )
-    )

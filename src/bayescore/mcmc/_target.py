@@ -1,7 +1,7 @@
 """What is sampled: a log density in any of its forms, with its bounds and names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,16 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.validation import as_floats, check_choice
 from bayescore._core.workers import count_workers
 from bayescore._native import density as native
-from bayescore.mcmc._names import Bounds, Names, as_bounds, as_shapes, checked_limits, flat_names
+from bayescore.mcmc._names import (
+    Bounds,
+    Layout,
+    Names,
+    as_bounds,
+    as_shapes,
+    checked_limits,
+    flat_name,
+)
+from bayescore.mcmc._trace import Trace
 
 Density = native.Density
 LogDensity = Any  # a callable, a scipy.LowLevelCallable or a Target
@@ -76,7 +85,26 @@ class Target:
         return None
 
     def _starts(self, generator: np.random.Generator, n: int) -> Matrix:
-        return prior_draws(self, generator, n, "With no x0")
+        """Points among which n good starts are likely."""
+        return prior_draws(self, generator, 100 * n, "With no x0")
+
+    def _point(self, values: Mapping[str, Any], generator: np.random.Generator) -> Vector:
+        raise TypeError("Only a Model takes x0 as a dict. Give one vector.")
+
+    def _layout(self) -> Layout | None:
+        """What traces hold, if that is not the points themselves."""
+        return None
+
+    def _reported(self, points: Matrix) -> Matrix:
+        return points
+
+    def _sampled(self, trace: Trace) -> Trace:
+        """The points behind a trace."""
+        return trace
+
+    def _improper(self) -> str:
+        """Why the prior is known to have no finite mass, if it is."""
+        return ""
 
 
 def prior_draws(target: Any, generator: np.random.Generator, n: int, purpose: str) -> Matrix:
@@ -102,7 +130,7 @@ def _function(
             raise ValueError(
                 f"{name} must have a signature among {allowed}; got {source.signature!r}."
             )
-        return native.Function(name, tuple.__getitem__(source, 0), size, False, False)
+        return native.Function(name, tuple.__getitem__(source, 0), size, False, False, source)
     if not callable(source):
         raise TypeError(
             f"{name} must be a callable or a scipy.LowLevelCallable; got {source!r:.200}."
@@ -125,10 +153,14 @@ class Posterior:
         transform: bool = True,
     ) -> None:
         check_choice("vectorized", vectorized, (True, False))
-        self.source, self._parts = log_density, {"log_density": log_density}
+        self.source, layout = log_density, None
         own: dict[str, Any] = {}
         if isinstance(log_density, Target):
-            self._parts, own = log_density._parts(), vars(log_density)
+            own = {
+                k: getattr(log_density, k) for k in ("gradient", "vectorized", "bounds", "names")
+            }
+            if (layout := log_density._layout()) and not (bounds is None and names is None):
+                raise ValueError("A Model has its own names and bounds, so give neither.")
             if log_density._size() not in (None, size):
                 raise ValueError(
                     f"The target has {log_density._size()} parameters; got points of {size}."
@@ -143,17 +175,23 @@ class Posterior:
         given = as_bounds(bounds, self.shapes)
         kept = as_bounds(own.get("bounds"), as_shapes(own.get("names") or names, size))
         both = np.array([np.maximum(given[0], kept[0]), np.minimum(given[1], kept[1])])
-        self.limits = checked_limits(both, flat_names(self.shapes))
-        functions = [*self._parts.values(), self._gradient]
+        self.limits = checked_limits(both, self.shapes)
+        self.layout = layout or Layout(self.shapes, self.limits, [])
+        self.reported = log_density._reported if layout else None
+        functions = [*self._parts().values(), self._gradient]
         self.in_python = any(map(callable, functions))
         self.vectorized = bool(vectorized or own.get("vectorized")) and self.in_python
+
+    def _parts(self) -> dict[str, Any]:
+        source = self.source
+        return source._parts() if isinstance(source, Target) else {"log_density": source}
 
     def density(self) -> native.Density:
         """A new evaluator, as each thread needs its own."""
         paired, slope = self._gradient is True, None
         *prior, likelihood = (
             _function(name, source, self.size, self.vectorized, paired)
-            for name, source in self._parts.items()
+            for name, source in self._parts().items()
         )
         if self._gradient is not None and not paired:
             slope = _function("gradient", self._gradient, self.size, self.vectorized)
@@ -175,7 +213,7 @@ class Posterior:
         )
         for row, j in np.argwhere(outside)[:1]:
             raise ValueError(
-                f"{name} {row} has {flat_names(self.shapes)[j]} = {points[row, j]}, which is not "
+                f"{name} {row} has {flat_name(self.shapes, j)} = {points[row, j]}, which is not "
                 f"strictly inside its bounds ({low[j]}, {high[j]})."
             )
         result = np.array(points, order="C")

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.validation import as_floats, check_choice, check_count, check_number
 from bayescore.mcmc import _diagnostics as diagnostics
-from bayescore.mcmc._names import Names, as_bounds, as_shapes, flat_names, spans
+from bayescore.mcmc._names import Names, as_bounds, as_shapes, flat_name, flat_names, spans
 
 _CHECKED_DRAWS = 1000  # of each chain. They show a failure as well as a million do.
 _CHECKED_VALUES = 16  # the least promising, when there are more
@@ -84,12 +84,15 @@ class Trace:
         ):
             raise ValueError(f"draws must have shape (chains, draws, size); got {array.shape}.")
         self.draws = array.reshape(*array.shape[:2], -1)
+        self._shapes = as_shapes(names, self.draws.shape[2])
         if not np.isfinite([array.min(), array.max()]).all():
-            chain, draw, _ = where = np.argwhere(~np.isfinite(self.draws))[0]
-            raise ValueError(f"draws has {self.draws[*where]} at chain {chain}, draw {draw}.")
+            chain, draw, j = where = np.argwhere(~np.isfinite(self.draws))[0]
+            raise ValueError(
+                f"draws has {self.draws[*where]} at chain {chain}, draw {draw}, in "
+                f"{flat_name(self._shapes, j)}."
+            )
         self.stats: dict[str, np.ndarray] = {}
         self.info: dict[str, np.ndarray] = {}
-        self._shapes = as_shapes(names, self.draws.shape[2])
         self._limits = as_bounds(None, self._shapes)
         self._vectorized, self._prior_share = False, (0.0, 0.0)  # for the evidence
         self._may_rest: list[str] = []  # variables, such as labels, with values that need not move
@@ -199,7 +202,7 @@ class Trace:
             stuck[columns] &= name not in may_rest
         if not stuck.any():
             return []
-        names = ", ".join(np.take(self.names, np.flatnonzero(stuck)[:5]))
+        names = ", ".join(flat_name(self._shapes, j) for j in np.flatnonzero(stuck)[:5])
         return [f"The chains never moved in {names}, so its ESS is undefined."]
 
     def _unmixed(self) -> Iterator[str]:
@@ -217,13 +220,13 @@ class Trace:
         if np.fmax.reduce(rhat) > _WORST_RHAT:
             yield (
                 f"The chains have not mixed: R-hat is {np.nanmax(rhat):.3f} for "
-                f"{self.names[columns[np.nanargmax(rhat)]]}. Raise n_warmup and n_draws, or look "
+                f"{flat_name(self._shapes, columns[np.nanargmax(rhat)])}. Raise n_warmup and n_draws, or look "
                 "for other modes."
             )
         if np.fmin.reduce(ess) < (least := min(_LEAST_ESS, 100 * len(draws))):
             yield (
                 f"The effective sample size is {np.nanmin(ess):.0f} for "
-                f"{self.names[columns[np.nanargmin(ess)]]}, under the {least} that make errors "
+                f"{flat_name(self._shapes, columns[np.nanargmin(ess)])}, under the {least} that make errors "
                 "reliable. Raise n_draws."
             )
 
@@ -232,7 +235,7 @@ class Trace:
         for j in np.flatnonzero(np.isfinite(self._limits).any(axis=0)):
             draws, name = (
                 self.draws[:, :: -(-self.draws.shape[1] // _CHECKED_DRAWS), j],
-                self.names[j],
+                flat_name(self._shapes, j),
             )
             gaps = np.minimum(draws - self._limits[0, j], self._limits[1, j] - draws)
             if ((gaps > 0) & (gaps < np.maximum(16 * np.spacing(np.abs(draws)), 1e-270))).any():

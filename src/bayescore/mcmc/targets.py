@@ -145,5 +145,5 @@ class GLM(Target):
         mode, _ = irls(self._likelihood, X, y, np.ones(len(y)), np.zeros(self._size()), **given)
         _, curvature = self._likelihood.derivatives(y, X @ mode + self._offset)
         rows = np.vstack([X * np.sqrt(curvature)[:, None], np.diag(np.sqrt(precision))])
-        noise = generator.standard_normal((self._size(), n))
+        noise = generator.standard_normal((self._size(), 100 * n))
         return mode + 2 * np.linalg.solve(np.linalg.qr(rows, mode="r"), noise).T

@@ -1,0 +1,1 @@
+"""Finding each variable's full conditional, and sweeping through them."""

@@ -1,0 +1,131 @@
+"""Choosing each variable's update."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from bayescore.mcmc._arrays.nodes import Node, leaf
+from bayescore.mcmc._arrays.program import Call, Values
+from bayescore.mcmc._gibbs import gaussian
+from bayescore.mcmc._gibbs.conjugate import conjugate
+from bayescore.mcmc._gibbs.searches import Slices, enumerated, sliced
+from bayescore.mcmc._gibbs.update import Update
+from bayescore.mcmc._models.laws import Categorical
+from bayescore.mcmc._models.network import Factor, Network, by_leaf, unknowns
+from bayescore.mcmc._models.predictive import forward
+from bayescore.mcmc._models.starts import Starts
+
+OwnUpdate = Callable[[dict[str, np.ndarray], np.random.Generator], Any]
+Choices = Mapping[str, OwnUpdate | str] | None
+
+_MOST_COUNTS = 64  # that are enumerated
+_SMALL, _MOST_JOINED = 16, 64  # coordinates of a variable, and of several that are sliced together
+
+
+class Updates(dict[str, str]):
+    """Each unknown's name, and how it is drawn."""
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        return "\n".join(f"{name:{width}}  {method}" for name, method in self.items())
+
+
+def _checked(choices: Choices, named: dict[str, Factor]) -> dict[str, OwnUpdate | str]:
+    if not isinstance(choices, Mapping | None):
+        raise TypeError(f"updates must be a dict from names to functions; got {choices!r:.200}.")
+    for name, choice in (choices or {}).items():
+        if name not in named:
+            raise ValueError(f"updates has {name!r}, which is not among {list(named)!r:.400}.")
+        if not (callable(choice) or (isinstance(choice, str) and choice == "slice")):
+            raise ValueError(
+                f"The update of {name!r} must be 'slice', or a function (values, generator); got "
+                f"{choice!r:.200}."
+            )
+    return dict(choices or {})
+
+
+def _neighbours(members: list[Factor], touching: dict[Node, list[Factor]]) -> list[list[Factor]]:
+    """Small variables that share a factor, and so may be correlated, are sliced together."""
+    groups: list[list[Factor]] = []
+    for own in members:
+        if not own.discrete and own.leaf.size <= _SMALL:
+            near = {x for f in touching[own.leaf] for x in f.leaves}
+            linked = [
+                g
+                for g in groups
+                if not g[0].discrete and g[0].leaf.size <= _SMALL and any(f.leaf in near for f in g)
+            ]
+            if (
+                linked
+                and sum(f.leaf.size for g in linked for f in g) + own.leaf.size <= _MOST_JOINED
+            ):
+                joined = {own, *(f for g in linked for f in g)}
+                groups = [g for g in groups if g not in linked]
+                groups.append([f for f in members if f in joined])
+                continue
+        groups.append([own])
+    return groups
+
+
+class Plan:
+    """``sweep`` moves the unknowns that the data inform. ``ahead`` then draws the others."""
+
+    def __init__(self, network: Network, choices: Choices = None) -> None:
+        self.named = {f.name: f for f in unknowns(network.factors)}
+        if not self.named:
+            raise ValueError("The model has no unknowns.")
+        self.choices = _checked(choices, self.named)
+        self.factors, rest = network.split(frozenset(self.named[k].leaf for k in self.choices))
+        self.ahead = [self._forward(f) for f in rest]
+        self.starts, self.rate = Starts(self.factors), leaf("rate", 1)
+        self.callbacks: list[tuple[Factor, OwnUpdate]] = []
+        touching, readings, searched, updates = by_leaf(self.factors), {}, [], []
+        for own in unknowns(self.factors):
+            factors, choice = touching[own.leaf], self.choices.get(own.name)
+            if callable(choice):
+                updates.append(
+                    Update([own], "your function", [Call(own.leaf, len(self.callbacks))])
+                )
+                self.callbacks.append((own, choice))
+            elif choice:
+                searched.append(own)
+            elif isinstance(own.law, Categorical) or (
+                own.discrete and own.law.support.span[1] <= _MOST_COUNTS
+            ):
+                updates.append(enumerated(own, factors))
+            elif update := conjugate(own, factors):
+                updates.append(update)
+            elif terms := gaussian.read(own, factors):
+                readings[own] = terms
+            else:
+                searched.append(own)
+        blocks, left = gaussian.gaussian_updates(readings, cache(self._some_values))
+        self.slices: list[Slices] = []
+        for group in _neighbours([f for f in self.factors if f in {*searched, *left}], touching):
+            factors = list(dict.fromkeys(f for own in group for f in touching[own.leaf]))
+            self.slices.append(sliced(group, factors, self.rate))
+        # Labels come last, so that the first sweep does not empty a group on an arbitrary start.
+        updates += [each.update for each in self.slices]
+        self.sweep = blocks + sorted(updates, key=lambda update: update.unknowns[0].discrete)
+
+    def _some_values(self) -> Values:
+        return self.starts(np.random.default_rng(0), {})
+
+    @staticmethod
+    def _forward(own: Factor) -> Update:
+        mean, shape = own.law.mean(), own.shape
+        if isinstance(own.law, Categorical):
+            rows = own.law.parameters[0]
+            mean, shape = rows.flat(own.law.n), (*shape, rows.width)
+        method = f"drawn from its {own.law.title}, as no data depend on it"
+        statement = forward(own.name, own.leaf, own.law)
+        return Update([own], method, [statement], {own.leaf: (mean, shape)} if mean else {})
+
+    def described(self) -> Updates:
+        methods: dict[str, dict[str, None]] = {name: {} for name in self.named}
+        for update in self.sweep + self.ahead:
+            for own in update.unknowns:
+                methods[own.name][update.method] = None
+        return Updates({name: "; then ".join(each) for name, each in methods.items()})

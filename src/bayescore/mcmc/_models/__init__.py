@@ -1,0 +1,1 @@
+"""Models that users write down: expressions, distributions and the joint density."""
