@@ -3,12 +3,18 @@
 import argparse
 
 import bayescore
-from peers import chain, gp, hmm, mcmc
+from peers import chain, gibbs, gp, hmm, mcmc
 from suite.data import regression
 
 WORKLOADS = {
     f"{family}.{workload.__name__}": workload
-    for family, module in {"chain": chain, "gp": gp, "hmm": hmm, "mcmc": mcmc}.items()
+    for family, module in {
+        "chain": chain,
+        "gibbs": gibbs,
+        "gp": gp,
+        "hmm": hmm,
+        "mcmc": mcmc,
+    }.items()
     for workload in module.WORKLOADS
 }
 

@@ -36,6 +36,7 @@ Terms = dict[Factor, list[Term]]  # of one unknown
 _SMALL = 32  # elements. Such a variable joins every part of a block that is split.
 _WEAK = 1e-7  # a squared pivot, as a share of its diagonal element
 _MOST_TURNS = 100
+_FEWEST = 1000  # coordinates. If so few are too dense, that is down to labels, and no split helps.
 
 
 def read(own: Factor, factors: list[Factor]) -> Terms | None:
@@ -163,7 +164,7 @@ def _in_parts(readings: dict[Factor, Terms], active: np.ndarray) -> list[Block]:
     try:
         return [Block(readings, active)]
     except TooDense:
-        if len(active) < 1000:  # no split helps
+        if len(active) < _FEWEST:
             raise
     return [block for half in np.array_split(active, 2) for block in _in_parts(readings, half)]
 

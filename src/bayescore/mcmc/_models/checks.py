@@ -126,8 +126,8 @@ class Declaration:
     def _data(self, observed: Any) -> np.ndarray:
         if isinstance(observed, Expression):
             raise TypeError(f"The data of {self.name!r} must be numbers; got {observed}.")
-        if hasattr(observed, "isna") and observed.isna().to_numpy().any():
-            observed = observed.astype(object).where(observed.notna(), np.nan)  # pandas' own NA
+        if hasattr(observed, "isna") and (gaps := np.asarray(observed.isna())).any():
+            observed = np.where(gaps, np.nan, observed.to_numpy(object))  # pandas has its own NA
         array = as_floats(f"The data of {self.name!r}", observed).copy()
         if not array.size:
             raise ValueError(f"The data of {self.name!r} are empty; got shape {array.shape}.")

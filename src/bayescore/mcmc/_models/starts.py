@@ -66,7 +66,7 @@ class Starts:
             return row[0, 0] if np.isfinite(row[0, 0]) else -np.inf
 
         # A unit step in the weight of a raw covariate may lead to an absurd place.
-        floor = (centre := height(0.0)) - 100 * (abs(centre) + len(self._unknowns))
+        floor = (centre := height(0.0)) - 100 * (abs(centre) + len(self._unknowns) + 1)
         if not any(height(jitter) > floor for jitter in _JITTERS):
             for only_counts in (True, False):
                 for jitter in np.arange(1, 40, 0.25):
