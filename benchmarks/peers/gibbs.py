@@ -53,10 +53,10 @@ def _jags(folder, name, data, module, n_warmup, n_draws):
     """Write the files, and return the run. Only the program itself is timed."""
     _, _, keep, x0 = MODELS[name]
     folder.mkdir()
-    (folder / "model").write_text(f"model {{{BUGS[name]}}}\n")
-    (folder / "data").write_text(_dump({k: v + (k == "group") for k, v in data.items()}))
+    (folder / "model.bug").write_text(f"model {{{BUGS[name]}}}\n")
+    (folder / "data.R").write_text(_dump({k: v + (k == "group") for k, v in data.items()}))
     script = [f"load {module}"] if module else []
-    script += ["model in model", "data in data", f"compile, nchains({N_CHAINS})"]
+    script += ["model in model.bug", "data in data.R", f"compile, nchains({N_CHAINS})"]
     if name == "mixture":  # so that its first sweep does not undo the means
         x0 = x0 | {"z": np.abs(data["y"][:, None] - x0["mu"]).argmin(axis=1) + 1}
     for chain in range(1, N_CHAINS + 1):

@@ -38,7 +38,8 @@ def test_radon_matches_jags_and_quadrature(reference_data):
     trace = mcmc.gibbs(m, n_draws=10_000, random_state=0)
     own = trace.select("mu", "b", "s", "t")
     assert (np.abs(own.mean() - means) < 4 * own.mcse()).all()
-    assert np.abs(own.mean() - [1.463, -0.693, 0.572, 0.111]).max() < 0.002
+    # The figures from JAGS have a Monte Carlo error of their own: 0.04 sd from the quadrature.
+    assert (np.abs(own.mean() - [1.463, -0.693, 0.572, 0.111]) < 0.1 * own.std()).all()
     found = evidence.bridge(m, trace, random_state=0)
     assert abs(found.log_evidence - log_evidence) < 4 * found.standard_error < 0.05
 
@@ -76,7 +77,7 @@ def eight_schools(m, d):
 def eight_schools_centred(m, d):
     theta = m.normal("theta", m.normal("mu", 0, sd=5), sd=m.half_cauchy("tau", 5), shape=8)
     m.normal("y", theta, sd=d["sigma"], observed=d["y"])
-    return {"keep": ["theta", "mu", "tau"], "thin": 50}
+    return {"keep": ["theta", "mu", "tau"]}
 
 
 # In these two the data keep the means so far apart that a start in order stands in for the bound.

@@ -28,7 +28,12 @@ def model(shape, **methods):
     return register
 
 
-@model(5, a="jointly for 'mu', 'a', 'c', 'b'", t="conjugate inverse gamma", p="conjugate gamma")
+@model(
+    5,
+    a="jointly for 'mu', 'a', 'c', 'b'",
+    t="conjugate inverse gamma; then a slice that rescales 'a'",
+    p="conjugate gamma",
+)
 def crossed_levels(m, **y):
     a = m.normal("a", m.normal("mu", 1, sd=0.6), variance=m.inverse_gamma("t", 7, 3), shape=3)
     c, b = m.normal("c", 0, sd=0.5, shape=2), m.normal("b", [0.5, -1], sd=[0.7, 0.5])
@@ -125,6 +130,13 @@ def poisson_regression(m, **y):
 @model(5, a="slice sampling$", mu="conjugate normal")
 def poisson_groups(m, **y):
     m.poisson("y", np.exp(m.normal("a", m.normal("mu", 0, sd=0.5), sd=0.6, shape=3))[GROUP], **y)
+
+
+@model(5, t="rescales 'a'.*rescales 'c'", s="rescales 'mu'")
+def nested_spreads(m, **y):
+    t, mu = m.half_normal("t", sd=0.6), m.normal("mu", 0.5, precision=m.gamma("s", 5, 2))
+    a, c = m.normal("a", mu, sd=t, shape=3), m.normal("c", 0, variance=t + 0.1, shape=2)
+    m.bernoulli("y", expit(2 * a[GROUP] + c[OTHER]), **y)
 
 
 @model(5, top="slice", u="slice")

@@ -15,17 +15,17 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import spsolve_triangular
 
 from bayescore.mcmc._arrays.algebra import added
-from bayescore.mcmc._arrays.nodes import Node, each, random, take
+from bayescore.mcmc._arrays.nodes import ZERO, Node, constant, each, random, take
 from bayescore.mcmc._arrays.program import Assign, Formulas, Values
 from bayescore.mcmc._arrays.structure import Term, linear
 from bayescore.mcmc._gibbs.precision import (
     Rows,
     System,
     TooDense,
-    along,
     curvatures,
     forces,
     gathered,
+    slopes,
 )
 from bayescore.mcmc._gibbs.update import Update, listed
 from bayescore.mcmc._models.laws import Flat
@@ -87,13 +87,11 @@ class Block:
         labels = np.full(self.size + len(self._turned), -1)
         labels[self._active] = np.arange(len(self._active))
         labels[self._active[list(self._turned)]], labels[self.size :] = -1, list(self._turned)
-        extended = [
-            rows._replace(
-                terms=rows.terms
-                + [along(rows, d, self.size + j) for j, d in enumerate(self._turned.values())]
-            )
-            for rows in self.rows
-        ]
+        turned = list(enumerate(map(constant, self._turned.values()), self.size))
+        extended = []
+        for rows in self.rows:
+            new = [Term(ZERO, slopes(rows, direction), offsets=(j,)) for j, direction in turned]
+            extended.append(rows._replace(terms=rows.terms + new))
         entries = ([e for rows in extended for e in kind(rows)] for kind in (curvatures, forces))
         return System(next(entries), next(entries), labels)
 

@@ -10,6 +10,7 @@ from bayescore.mcmc._arrays.nodes import Node, leaf
 from bayescore.mcmc._arrays.program import Call, Values
 from bayescore.mcmc._gibbs import gaussian
 from bayescore.mcmc._gibbs.conjugate import conjugate
+from bayescore.mcmc._gibbs.rescaling import rescaled
 from bayescore.mcmc._gibbs.searches import Slices, enumerated, sliced
 from bayescore.mcmc._gibbs.update import Update
 from bayescore.mcmc._models.laws import Categorical
@@ -106,6 +107,11 @@ class Plan:
         for group in _neighbours([f for f in self.factors if f in {*searched, *left}], touching):
             factors = list(dict.fromkeys(f for own in group for f in touching[own.leaf]))
             self.slices.append(sliced(group, factors, self.rate))
+        free = [f for f in unknowns(self.factors) if f.name not in self.choices]
+        pairs = (
+            (own, f) for own in free for f in touching[own.leaf][1:] if f.name not in self.choices
+        )
+        self.slices += filter(None, (rescaled(*pair, touching, self.rate) for pair in pairs))
         # Labels come last, so that the first sweep does not empty a group on an arbitrary start.
         updates += [each.update for each in self.slices]
         self.sweep = blocks + sorted(updates, key=lambda update: update.unknowns[0].discrete)

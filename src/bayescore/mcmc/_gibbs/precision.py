@@ -88,15 +88,14 @@ def gathered(terms: list[Term], n: int) -> list[Term]:
     return [*rest, Term(ZERO, ONE, Stack.of(constant(matrix), n, len(offsets)), offsets)]
 
 
-def along(rows: Rows, direction: np.ndarray, offset: int) -> Term:
-    """The term of a new coordinate, which moves the block in this direction."""
-    n, steps = rows.n, constant(direction)
-    slopes = added(
-        t.scale * column(t.matrix.flat(n), n, len(t.offsets), j) * take(steps, t.index + first)
+def slopes(rows: Rows, direction: Node) -> Node:
+    """How each row's predictor changes when the block moves in a direction."""
+    n = rows.n
+    return added(
+        t.scale * column(t.matrix.flat(n), n, len(t.offsets), j) * take(direction, t.index + first)
         for t in rows.terms
         for j, first in enumerate(t.offsets)
     )
-    return Term(ZERO, slopes, offsets=(offset,))
 
 
 def curvatures(rows: Rows) -> list[Entries]:

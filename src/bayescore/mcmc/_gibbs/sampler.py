@@ -59,7 +59,11 @@ class Sweeps:
         )
 
     def settling(self, given: Values) -> Program:
-        free = [u for u in self.plan.sweep if not any(f.leaf in given for f in u.unknowns)]
+        free = [
+            u
+            for u in self.plan.sweep
+            if not any(f.leaf in given for f in (*u.unknowns, *u.carried))
+        ]
         return Program(_statements(free))
 
     def threads(self, n_jobs: int | None) -> int:

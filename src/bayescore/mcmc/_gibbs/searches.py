@@ -89,9 +89,7 @@ def sliced(unknowns: list[Factor], factors: list[Factor], rate: Node) -> Slices:
         value, jacobian = f.domain[0].bound(take(moved, first + np.arange(size)), f.domain[1])
         parts += [(substitute(part, values), n) for part, n in jacobian]
         values[f.leaf], first = substitute(value, values), first + size
-    for f in factors:
-        own = f.law.given(values).log_parts(substitute(f.value, values))
-        parts += [(part, f.law.n) for part in own]
+    parts += [(part, f.law.n) for f in factors for part in f.given(values).parts]
     heights, width = _conditional(parts, moved, unknowns, unknowns[0].domain[0].free_width)
     turned = 1 < width == moved.size <= _MOST_TURNED and not unknowns[0].discrete
     name = unknowns[0].name

@@ -14,6 +14,7 @@ class Update:
     statements: list[Statement]
     #: The conditional mean of a leaf, and its shape.
     means: dict[Node, tuple[Node, tuple[int, ...]]] = field(default_factory=dict)
+    carried: tuple[Factor, ...] = ()  # other unknowns that it changes
 
 
 def listed(unknowns: list[Factor]) -> str:

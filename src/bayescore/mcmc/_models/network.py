@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -59,6 +59,9 @@ class Factor:
     @property
     def discrete(self) -> bool:
         return isinstance(self.law.support, Counts)
+
+    def given(self, values: dict[Node, Node]) -> "Factor":
+        return replace(self, law=self.law.given(values), value=substitute(self.value, values))
 
     @cached_property
     def parts(self) -> list[Node]:
