@@ -43,7 +43,8 @@ def test_every_public_name_resolves():
     ids=lambda page: page.name,
 )
 def test_documented_examples_run(page, tmp_path, monkeypatch, request):
-    if "lambda_phage.fa.gz" in page.read_text():
-        shutil.copy(request.getfixturevalue("reference_data") / "lambda_phage.fa.gz", tmp_path)
+    for name in ("lambda_phage.fa.gz", "radon.csv"):
+        if f'"{name}"' in page.read_text():
+            shutil.copy(request.getfixturevalue("reference_data") / name, tmp_path)
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})

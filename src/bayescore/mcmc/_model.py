@@ -125,11 +125,11 @@ class Model(Builder, Target):
         return float(part.density().evaluate(point[None])[0, PLAIN])
 
     @property
-    def log_prior(self) -> Any:  # type: ignore[override]
+    def log_prior(self) -> Any:
         return partial(self._part, "log_prior")
 
     @property
-    def log_likelihood(self) -> Any:  # type: ignore[override]
+    def log_likelihood(self) -> Any:
         return partial(self._part, "log_likelihood")
 
     def _parts(self) -> dict[str, Any]:
@@ -198,7 +198,7 @@ def gibbs(
         raise TypeError(
             f"x0 must be a dict from names to values, or a list of them; got {x0!r:.200}."
         )
-    steps = {
+    steps: dict[str, Any] = {
         "n_draws": check_count("n_draws", n_draws),
         "n_warmup": check_count("n_warmup", n_warmup, 0),
     }

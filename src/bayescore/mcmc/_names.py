@@ -51,7 +51,7 @@ def flat_names(shapes: Shapes) -> list[str]:
     ]
 
 
-def flat_name(shapes: Shapes, j: int) -> str:
+def flat_name(shapes: Shapes, j: int | np.integer) -> str:
     """One of the flat names, without a string for each of what may be millions."""
     name, own = next(item for item in spans(shapes).items() if j < item[1].stop)
     index = ", ".join(map(str, np.unravel_index(j - own.start, shapes[name])))
@@ -110,6 +110,7 @@ def as_bounds(bounds: Bounds, shapes: Shapes) -> Matrix:
 def checked_limits(limits: Matrix, shapes: Shapes) -> Matrix:
     for j in np.flatnonzero(~(limits[0] < limits[1]))[:1]:
         raise ValueError(
-            f"The bounds of {flat_name(shapes, j)} must have low < high; got {limits[:, j].tolist()}."
+            f"The bounds of {flat_name(shapes, j)} must have low < high; got "
+            f"{limits[:, j].tolist()}."
         )
     return limits

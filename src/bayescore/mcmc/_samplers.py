@@ -45,7 +45,7 @@ def named_starts(x0: Any, count: int | None) -> list[Mapping[str, Any]]:
 
 def started(
     log_density: LogDensity,
-    x0: Start,
+    x0: Any,
     n_chains: int | None,
     generator: np.random.Generator,
     **form: Any,

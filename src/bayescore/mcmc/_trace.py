@@ -217,17 +217,17 @@ class Trace:
                 yield f"Chain {chain} is stuck: it never moved."
         draws = draws[:, :, columns]
         rhat, ess = _each(diagnostics.rhat, draws), _each(diagnostics.ess, draws)
+        names = [flat_name(self._shapes, j) for j in columns]
         if np.fmax.reduce(rhat) > _WORST_RHAT:
             yield (
                 f"The chains have not mixed: R-hat is {np.nanmax(rhat):.3f} for "
-                f"{flat_name(self._shapes, columns[np.nanargmax(rhat)])}. Raise n_warmup and n_draws, or look "
-                "for other modes."
+                f"{names[np.nanargmax(rhat)]}. Raise n_warmup and n_draws, or look for other modes."
             )
         if np.fmin.reduce(ess) < (least := min(_LEAST_ESS, 100 * len(draws))):
             yield (
                 f"The effective sample size is {np.nanmin(ess):.0f} for "
-                f"{flat_name(self._shapes, columns[np.nanargmin(ess)])}, under the {least} that make errors "
-                "reliable. Raise n_draws."
+                f"{names[np.nanargmin(ess)]}, under the {least} that make errors reliable. Raise "
+                "n_draws."
             )
 
     def _unresolved(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ from bayescore import evidence, mcmc
 
 
 def radon_by_quadrature(y, basement, county):
-    """The log evidence and the means of (mu, b, s², t²). All but the variances are integrated out."""
+    """The log evidence and the means of (mu, b, s², t²), on a grid of the two variances."""
     Z = np.c_[np.eye(85)[county], np.ones(len(y)), basement]
     grids = np.meshgrid(np.linspace(-0.85, -0.27, 31), np.linspace(-4.2, -0.7, 41))
     logs, values = [], []

@@ -292,4 +292,5 @@ def test_rows_cost_no_python_objects_and_a_few_arrays():
         return objects, peak / n
 
     (_, small), (objects, large) = usage(20_000), usage(200_000)
-    assert objects < 5000 and large < 1.1 * small and large < 100 * 8
+    assert objects < 5000
+    assert large < min(1.1 * small, 100 * 8)

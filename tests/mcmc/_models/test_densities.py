@@ -87,7 +87,8 @@ def test_far_tails_of_the_links_keep_their_digits():
 def test_a_parameter_out_of_its_range_gives_a_density_of_zero():
     m = mcmc.Model()
     m.normal("y", 0, sd=1 + m.normal("a", 0, sd=1), observed=0.5)
-    assert np.isfinite(m([-0.5])) and m([-1.5]) == -np.inf
+    assert np.isfinite(m([-0.5]))
+    assert m([-1.5]) == -np.inf
 
 
 def test_missing_cells_are_integrated_out_of_the_pointwise_likelihood():
@@ -112,7 +113,7 @@ def counts_and_vectors():
     W = m.wishart("W", 4, S[:2, :2])
     m.multivariate_normal("y", 0, precision=W, observed=y)
     m.deterministic("odds", p[0] / p[1])
-    after, rate = alpha + [1, 1, 3], np.linalg.inv(S[:2, :2])
+    after, rate = np.add(alpha, [1, 1, 3]), np.linalg.inv(S[:2, :2])
     exact = (special.gammaln(after) - special.gammaln(alpha)).sum() - np.log(special.poch(3.5, 5))
     exact += special.multigammaln(5, 2) - special.multigammaln(2, 2) - 6 * np.log(np.pi)
     exact += 2 * np.log(np.linalg.det(rate)) - 5 * np.log(np.linalg.det(rate + y.T @ y))

@@ -34,7 +34,7 @@ SMOOTH = [
     lambda v, **_: 1 / (1 + np.exp(-v)) - np.exp(2 * v) / (np.exp(2 * v) + 1) + special.ndtr(v),
     lambda v, g, **_: special.logit(special.expit(v)) + np.square(g),
     lambda a, v, M, **_: np.where(v > a, M, abs(v)) + np.minimum(v, M) - np.maximum(0, a),
-    lambda v, M, **_: (v <= 0) * M + (M >= v) + (v < M) * 1 + (v == v[0]) * 2 + (v != v[1]),
+    lambda v, M, **_: (v <= 0) * M + (v >= M) + (v < M) * 1 + (v == v[0]) * 2 + (v != v[1]),
     lambda v, **_: DATA @ v + DATA[0, 0] @ v + v @ v,
     lambda M, v, **_: (M @ v)[:, None] + M @ M.T + v @ DATA[0].T,
     lambda T, M, **_: DATA[:3] @ T + M @ T + (M[0] @ T)[:, None],

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -196,7 +197,8 @@ class Program:
         return Runner(machine.Machine(code, self._split, callbacks), self._failures)
 
 
-class Runner(NamedTuple):
+@dataclass(frozen=True)
+class Runner:
     machine: machine.Machine
     failures: dict[int, str]
 

@@ -77,7 +77,9 @@ def _owner_rule(node: Node, given: list[Node | None]) -> Node | None:
     if op not in ("take", "apply") or (first and given[1]):
         return None
     table = _shared(first, node.m * node.k or 1)
-    parts = [table and take(table, node.inputs[1])] if first else [given[1]] if given[1] else []
+    parts: list[Node | None] = [given[1]] if given[1] else []
+    if first:
+        parts = [table and take(table, node.inputs[1])]
     if op == "take":
         return parts[0]
     rows = _merged(parts + ([_shared(given[2], node.k)] if given[2] else []))

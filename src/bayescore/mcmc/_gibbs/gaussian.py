@@ -196,7 +196,8 @@ def gaussian_updates(
         group[0][own] = terms
         group[1].add(own.leaf)
         group[2].update(uses)
-    updates, rest = [], []
+    updates: list[Update] = []
+    rest: list[Factor] = []
     for members, _, _ in groups:
         try:
             blocks = _affordable(members)

@@ -6,7 +6,7 @@ standardised values it can, so the two moves together mix well in either case (Y
 
 from bayescore.mcmc._arrays.algebra import added, summed
 from bayescore.mcmc._arrays.nodes import ONE, Node, leaf, substitute
-from bayescore.mcmc._arrays.program import Assign, Search
+from bayescore.mcmc._arrays.program import Assign, Search, Statement
 from bayescore.mcmc._arrays.structure import linear
 from bayescore.mcmc._gibbs.precision import Rows, slopes
 from bayescore.mcmc._gibbs.searches import Slices
@@ -61,7 +61,7 @@ def rescaled(
         else:
             parts.append(log_density([factor.given(values)]))
     widths = leaf(f"width of {own.name} with {levels.name}", 1)
-    statements = [
+    statements: list[Statement] = [
         Assign({moved: support.free(own.leaf, 1)}, failure([own])),
         Search("slice", moved, added(parts), 1, (widths, ONE, rate), ""),
         Assign(values, failure([own, levels])),

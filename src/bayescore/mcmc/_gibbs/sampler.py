@@ -10,7 +10,7 @@ from bayescore._core.arrays import Matrix
 from bayescore._core.workers import blocks, count_workers
 from bayescore.mcmc._adaptation import windows
 from bayescore.mcmc._arrays.nodes import ONE
-from bayescore.mcmc._arrays.program import Formulas, Program, Runner, Values, stores
+from bayescore.mcmc._arrays.program import Formulas, Program, Runner, Statement, Values, stores
 from bayescore.mcmc._chains import Arrays, Chain, Pace, apart
 from bayescore.mcmc._gibbs.plan import Choices, OwnUpdate, Plan
 from bayescore.mcmc._gibbs.update import Update
@@ -21,7 +21,7 @@ from bayescore.mcmc._names import Layout, as_bounds
 _SETTLING = 50  # sweeps that fit the other unknowns to those that x0 gives
 
 
-def _statements(updates: list[Update]) -> list[Any]:
+def _statements(updates: list[Update]) -> list[Statement]:
     return [statement for update in updates for statement in update.statements]
 
 
@@ -70,7 +70,7 @@ class Sweeps:
         return 1 if self.plan.callbacks and n_jobs is None else count_workers(n_jobs)
 
     def restored(self, state: dict[str, Any]) -> Values:
-        values = {}
+        values: Values = {}
         for part, leaves in self.saved.items():
             if {x.name: x.size for x in leaves} != {k: v.size for k, v in state[part].items()}:
                 raise ValueError("This is not the run's model: its unknowns or updates differ.")

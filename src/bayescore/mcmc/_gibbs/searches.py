@@ -11,7 +11,7 @@ import numpy as np
 from bayescore.mcmc._adaptation import blended
 from bayescore.mcmc._arrays.algebra import Stack, added, apply, join, summed
 from bayescore.mcmc._arrays.nodes import ONE, ZERO, Node, constant, leaf, substitute, take
-from bayescore.mcmc._arrays.program import Assign, Search, Values
+from bayescore.mcmc._arrays.program import Assign, Search, Statement, Values
 from bayescore.mcmc._arrays.structure import owners
 from bayescore.mcmc._gibbs.update import Update, failure, listed
 from bayescore.mcmc._models.laws import Categorical
@@ -101,7 +101,7 @@ def sliced(unknowns: list[Factor], factors: list[Factor], rate: Node) -> Slices:
         method += f", jointly for {listed(unknowns)}" if len(unknowns) > 1 else ""
     elif width > 1:
         method += ", one element at a time"
-    statements = [
+    statements: list[Statement] = [
         Assign({moved: join(free)}, failure(unknowns)),
         Search("slice", moved, heights, width, (widths, directions, rate), ""),
         Assign(values, failure(unknowns)),

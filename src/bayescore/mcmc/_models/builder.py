@@ -17,7 +17,7 @@ from bayescore.mcmc._models.checks import (
     Range,
     check_support,
 )
-from bayescore.mcmc._models.expression import Expression, as_expression
+from bayescore.mcmc._models.expression import Expression, as_expression, inverse
 from bayescore.mcmc._models.joint_laws import Dirichlet, MultivariateNormal, Wishart
 from bayescore.mcmc._models.network import Derived, Network, Variable, factors_of
 
@@ -283,7 +283,7 @@ class Builder:
         new = self._declare(name, shape, observed)
         scale = new.matrices("scale", scale)
         df = new.parameter("df", df, Range(f"above {scale.shape[-1] - 1}", scale.shape[-1] - 1))
-        n, given = new.fit(scale.shape[-2:], df=(df, 0), scale=(np.linalg.inv(scale), 2))
+        n, given = new.fit(scale.shape[-2:], df=(df, 0), scale=(inverse(scale), 2))
         return self._add(new, Wishart(n, *given))
 
     def deterministic(self, name: str, value: Value) -> Expression:

@@ -200,6 +200,7 @@ class Declaration:
         batch = self.shape[: max(len(self.shape) - len(event), 0)]
         if self._fixed and batch + event != self.shape:
             raise ValueError(f"The shape of {self.name!r} must end in {event}; got {self.shape}.")
+        whose = "its" if self._fixed else "the other parameters'"
         for role, own in batches.items():
             try:
                 both = np.broadcast_shapes(batch, own)
@@ -208,7 +209,7 @@ class Declaration:
             if both is None or (self._fixed and both != batch):
                 raise ValueError(
                     f"The {role} of {self.name!r} has shape {given[role][0].shape}, which does not "
-                    f"fit {'its' if self._fixed else 'the other parameters, of'} shape {batch + event}."
+                    f"fit {whose} shape {batch + event}."
                 )
             batch = both
         self.shape = batch + event

@@ -131,7 +131,9 @@ class Expression:
         axes = normalize_axis_tuple(
             range(self.ndim) if axis is None else axis, self.ndim, str(self)
         )
-        shape = np.broadcast_to(False, self.shape).any(axis=axes, keepdims=keepdims).shape
+        shape = tuple(
+            1 if j in axes else n for j, n in enumerate(self.shape) if keepdims or j not in axes
+        )
         n, cells = math.prod(shape), np.moveaxis(self._cells, axes, range(-len(axes), 0))
         return Expression(row_sum(take(self._node, cells), n, self.size // n), shape, self._model)
 
@@ -273,6 +275,10 @@ def _of_squares(function: Callable[[Squares], Squares], a: Expression) -> Expres
     return Expression(result.stack(rows.which), a.shape, a._model)
 
 
+def inverse(a: Expression) -> Expression:
+    return _of_squares(Squares.inverse, a)
+
+
 def _plain(op: str) -> Callable[..., Node]:
     return lambda *inputs: each(op, *inputs)
 
@@ -309,7 +315,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.linalg.cholesky: lambda a: _of_squares(Squares.cholesky, a),
-    np.linalg.inv: lambda a: _of_squares(Squares.inverse, a),
+    np.linalg.inv: inverse,
 }
 
 

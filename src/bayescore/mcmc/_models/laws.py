@@ -384,7 +384,8 @@ class Flat(Law):
 
     @property
     def support(self) -> Interval:
-        return Interval(*(end if abs(end.value[0]) < math.inf else None for end in self.parameters))
+        low, high = (end if abs(end.value[0]) < math.inf else None for end in self.parameters)
+        return Interval(low, high)
 
     def log_parts(self, x: Node) -> list[Node]:
         return []
