@@ -1,8 +1,8 @@
 py.install_sources('__init__.py', '__main__.py', 'py.typed', subdir: 'bayescore')
 
 packages = [
-  '_core', 'cli', 'datasets', 'distributions', 'evidence', 'gp', 'hmm', 'inference', 'io',
-  'kernels', 'likelihoods', 'linalg', 'mcmc',
+  '_core', 'cli', 'datasets', 'distributions', 'evidence', 'forecast', 'generative', 'gp', 'hmm',
+  'inference', 'io', 'kernels', 'likelihoods', 'linalg', 'linear', 'mcmc',
 ]
 foreach package : packages
   install_subdir(

@@ -1,0 +1,3 @@
+"""Classifiers that model each class's rows."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Linear models, generalised linear models and relevance vector machines."""
+
+__all__: list[str] = []
