@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import PoissonRegressor
 
 from bayescore.inference._irls import irls
-from bayescore.likelihoods._likelihood import Poisson
+from bayescore.likelihoods._regression import Poisson
 
 
 def test_a_weighted_penalised_fit_matches_scikit_learn_from_a_poor_start():

@@ -8,7 +8,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from bayescore._core.arrays import Indices
-from bayescore._core.rows import Rows, check_inputs, check_rows
+from bayescore._core.rows import Rows, check_rows
 from bayescore._core.validation import check_finite, unmasked
 
 
@@ -35,9 +35,9 @@ def check_labelled_rows(
     return rows, indices
 
 
-def check_known_labels(estimator: Any, X: ArrayLike, y: ArrayLike | None) -> Indices:
+def check_known_labels(estimator: Any, y: ArrayLike | None, n_rows: int) -> Indices:
     """Each label's place in the fitted ``classes_``."""
-    labels, n_rows = _labels(estimator, y), len(check_inputs(estimator, X, reset=False))
+    labels = _labels(estimator, y)
     if len(labels) != n_rows:
         raise ValueError(f"X has {n_rows} rows and y has {len(labels)}; they must be equal.")
     for row in np.flatnonzero(~np.isin(labels, estimator.classes_))[:1]:

@@ -3,7 +3,32 @@
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore.inference._design import Design, Weights
+from bayescore.inference._laplace import newton
+from bayescore.inference._latent import Targets
 from bayescore.likelihoods._likelihood import Likelihood
+
+
+class _OpenWeights(Weights):
+    """Steps only in the directions that the data determine."""
+
+    def __init__(self, design: Design, hessian: Matrix, cut: float) -> None:
+        # On a unit diagonal, the rank does not depend on the columns' units.
+        self.design, self._cut, self._units = design, cut, np.sqrt(np.diag(hessian))
+        self._units[self._units == 0] = 1.0
+        self._scaled = hessian / self._units / self._units[:, None]
+
+    def step(self, point: Vector, slope: Vector) -> Vector:
+        gradient = self.design.gradient(point, slope) / self._units
+        return np.linalg.lstsq(self._scaled, gradient, self._cut)[0] / self._units
+
+
+class _OpenDesign(Design):
+    resolution = 0.0
+
+    def given(self, curvature: Vector) -> Weights:
+        cut = max(self.resolution**2, 1e-15 * self.X.shape[1])
+        return _OpenWeights(self, self.hessian(curvature), cut)
 
 
 def irls(
@@ -26,34 +51,9 @@ def irls(
     ``tolerance``. Weights must be positive, and the likelihood log-concave. Along a direction that
     the data leave open, to the design's relative ``resolution``, b stays where it is.
     """
-
-    def terms(point: Vector) -> Vector:
-        prior = -prior_precision * (point - prior_mean) ** 2 / 2
-        return np.append(weights * likelihood.log_factor(y, design @ point + offset), prior)
-
-    point, current = start, terms(start)
-    for _ in range(max_iter):
-        slope, curvature = likelihood.derivatives(y, design @ point + offset)
-        gradient = (weights * slope) @ design - prior_precision * (point - prior_mean)
-        hessian = (design.T * (weights * curvature)) @ design + prior_precision * np.eye(len(point))
-        # On a unit diagonal, the rank does not depend on the columns' units.
-        units = np.sqrt(np.diag(hessian))
-        units[units == 0] = 1.0
-        cut = max(resolution**2, 1e-15 * len(point))
-        step = np.linalg.lstsq(hessian / units / units[:, None], gradient / units, cut)[0] / units
-        # What a step gains cannot be told from rounding once it is this small.
-        settled = step @ gradient / 2 < max(tolerance, 1e-16 * np.linalg.norm(current))
-        # The quadratic model means little over more than a few units of the predictor.
-        step *= 30 / max(np.abs(design @ step).max(initial=0), 30)
-        for length in [1.0] if settled else 0.5 ** np.arange(40):
-            trial = terms(point + length * step)
-            with np.errstate(over="ignore"):
-                gain = (trial - current).sum()
-            if gain > 1e-4 * length * (step @ gradient):
-                point, current = point + length * step, trial
-                break
-        else:
-            return point, bool(settled)
-        if settled:
-            return point, True
-    return point, False
+    prior, mean = _OpenDesign(design, prior_precision * np.ones(len(start))), prior_mean + 0 * start
+    prior.resolution, targets = resolution, Targets(likelihood, y, weights, offset + design @ mean)
+    point, _, converged = newton(
+        prior, targets, start - mean, tolerance=tolerance, max_iter=max_iter
+    )
+    return point + mean, converged

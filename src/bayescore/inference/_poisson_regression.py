@@ -13,7 +13,7 @@ from bayescore.distributions._family import EMPTY, Block, Setting
 from bayescore.distributions._mixture_predictive import MixturePredictive
 from bayescore.distributions._regression import Regression, spread_divergence
 from bayescore.inference._irls import irls
-from bayescore.likelihoods._likelihood import Poisson
+from bayescore.likelihoods._regression import Poisson
 
 _POISSON = Poisson()
 

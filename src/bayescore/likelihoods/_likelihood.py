@@ -1,11 +1,20 @@
-"""The contract of a likelihood, and those of the generalised linear models."""
+"""The contract of a likelihood."""
 
+import copy
 from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import erfcx, expit, gammaln, log_expit, log_ndtr
 
 from bayescore._core.arrays import Vector
+
+
+class Typical(NamedTuple):
+    """What the targets say of the latent values before any fit. Priors are relative to it."""
+
+    centre: float
+    variance: float  # a natural unit for their scatter
+    noise: float | None = None  # the noise variance, if the inputs explained nothing
 
 
 class Likelihood(ABC):
@@ -13,9 +22,21 @@ class Likelihood(ABC):
 
     #: The targets that it takes, in words.
     support = "real numbers"
+    #: How far in u a quadratic model of it can be trusted.
+    reach = 30.0
+    #: The size of the noise, for those that have one to learn.
+    variance: float | None = None
 
     def supports(self, y: Vector) -> np.ndarray:
         return np.ones(len(y), bool)
+
+    def with_variance(self, variance: float) -> Self:
+        result = copy.copy(self)
+        result.variance = variance
+        return result
+
+    def typical(self, y: Vector, weights: Vector, offset: Vector | float = 0.0) -> Typical:
+        return Typical(0.0, 1.0)
 
     @abstractmethod
     def log_factor(self, y: Vector, u: Vector) -> Vector:
@@ -27,71 +48,16 @@ class Likelihood(ABC):
 
     @abstractmethod
     def derivatives(self, y: Vector, u: Vector) -> tuple[Vector, Vector]:
-        """The first derivative in u, and minus the second."""
+        """The slope and the curvature: the first derivative in u, and minus the second."""
 
+    @abstractmethod
+    def bend(self, y: Vector, u: Vector, variances: Vector) -> Vector:
+        """The derivative in u of the curvature times these fixed variances."""
 
-class Poisson(Likelihood):
-    """Counts of rate exp(u)."""
+    def bounding_curvature(self, y: Vector, u: Vector) -> Vector | None:
+        """If it is not log-concave: the curvature of a parabola that touches it from below."""
+        return None
 
-    support = "whole numbers from 0 up"
-
-    def supports(self, y: Vector) -> np.ndarray:
-        return (y >= 0) & (y == np.floor(y))
-
-    def log_factor(self, y: Vector, u: Vector) -> Vector:
-        with np.errstate(over="ignore"):
-            return y * u - np.exp(u)
-
-    def log_constant(self, y: Vector) -> Vector:
-        return -gammaln(y + 1)
-
-    def derivatives(self, y: Vector, u: Vector) -> tuple[Vector, Vector]:
-        rate = np.exp(u)
-        return y - rate, rate
-
-
-class Gaussian(Likelihood):
-    """N(y | u, variance)."""
-
-    def __init__(self, variance: float) -> None:
-        self.variance = variance
-
-    def log_factor(self, y: Vector, u: Vector) -> Vector:
-        return -((y - u) ** 2) / (2 * self.variance)
-
-    def log_constant(self, y: Vector) -> Vector:
-        return np.full(len(y), -np.log(2 * np.pi * self.variance) / 2)
-
-    def derivatives(self, y: Vector, u: Vector) -> tuple[Vector, Vector]:
-        return (y - u) / self.variance, np.full(len(y), 1 / self.variance)
-
-
-class Binary(Likelihood):
-    """P(y = 1) = F(u), for a distribution function F that is symmetric about zero."""
-
-    support = "0 or 1"
-
-    def supports(self, y: Vector) -> np.ndarray:
-        return (y == 0) | (y == 1)
-
-    def log_constant(self, y: Vector) -> Vector:
-        return np.zeros(len(y))
-
-
-class Logit(Binary):
-    def log_factor(self, y: Vector, u: Vector) -> Vector:
-        return log_expit((2 * y - 1) * u)
-
-    def derivatives(self, y: Vector, u: Vector) -> tuple[Vector, Vector]:
-        sign = 2 * y - 1
-        return sign * expit(-sign * u), expit(u) * expit(-u)
-
-
-class Probit(Binary):
-    def log_factor(self, y: Vector, u: Vector) -> Vector:
-        return log_ndtr((2 * y - 1) * u)
-
-    def derivatives(self, y: Vector, u: Vector) -> tuple[Vector, Vector]:
-        sign = 2 * y - 1
-        hazard = np.sqrt(2 / np.pi) / erfcx(-sign * u / np.sqrt(2))
-        return sign * hazard, np.clip(hazard * (hazard + sign * u), 0, 1)
+    def variance_slopes(self, y: Vector, u: Vector) -> tuple[Vector, Vector, Vector]:
+        """The derivatives in log(variance) of log p, of the slope and of the curvature."""
+        raise NotImplementedError(f"{type(self).__name__} has no noise variance.")

@@ -16,7 +16,9 @@ from bayescore._core.validation import (
 )
 from bayescore._native import glm
 from bayescore.inference._irls import irls
-from bayescore.likelihoods._likelihood import Binary, Gaussian, Likelihood, Logit, Poisson, Probit
+from bayescore.likelihoods._binary import Binary
+from bayescore.likelihoods._named import check_supported, named
+from bayescore.likelihoods._regression import Gaussian
 from bayescore.mcmc._target import Target
 
 __all__ = ["GLM"]
@@ -72,19 +74,12 @@ class GLM(Target):
         self._variance = _each("prior_variance", prior_variance, size, "columns")
         check_number("prior_variance", self._variance.min())
         self._link = likelihood
-        self._likelihood: Likelihood = (
-            Gaussian(check_number("noise_variance", noise_variance))
-            if likelihood == "gaussian"
-            else {"logit": Logit(), "probit": Probit(), "poisson": Poisson()}[likelihood]
-        )
-        for row in np.flatnonzero(~self._likelihood.supports(self._y))[:1]:
-            raise ValueError(
-                f"With likelihood={likelihood!r}, y must hold {self._likelihood.support}; got "
-                f"{self._y[row]} at row {row}."
-            )
+        noise = None if noise_variance is None else check_number("noise_variance", noise_variance)
+        self._likelihood, _ = named(likelihood, n_rows, variance=noise)
+        check_supported(likelihood, self._likelihood, self._y)
         self._compile()
-        named = columns and all(isinstance(name, str) for name in columns)
-        names = columns if named else {"beta": size}
+        labelled = columns and all(isinstance(name, str) for name in columns)
+        names = columns if labelled else {"beta": size}
         super().__init__(self._log_prior, self._log_likelihood, self._sample_prior, names=names)
 
     def _compile(self) -> None:

@@ -1,0 +1,40 @@
+"""What every classifier derives from its log probabilities."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.labels import check_known_labels
+from bayescore.distributions import Predictive
+from bayescore.distributions._mixture_predictive import MixturePredictive
+
+
+class Classifier(ClassifierMixin, BaseEstimator, ABC):
+    classes_: np.ndarray
+
+    @abstractmethod
+    def predict_log_proba(self, X: ArrayLike) -> Matrix:
+        """Return the log probability of each of ``classes_``, averaged over the posterior."""
+
+    def predict_proba(self, X: ArrayLike) -> Matrix:
+        """Return the probability of each of ``classes_``, averaged over the posterior."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the most probable class of each row."""
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_distribution(self, X: ArrayLike) -> Predictive:
+        """Return the distribution of each row's place in ``classes_``."""
+        probabilities = self.predict_proba(X)
+        return MixturePredictive(probabilities, stats.binom, np.arange(len(self.classes_)), 1.0)
+
+    def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
+        """Return the total over the rows of the log predictive probability of ``y``."""
+        logs = self.predict_log_proba(X)
+        return float(logs[np.arange(len(logs)), check_known_labels(self, y, len(logs))].sum())

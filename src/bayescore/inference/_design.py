@@ -1,0 +1,127 @@
+"""The prior of a linear model: independent Gaussian weights on the columns of a design."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cho_solve, solve_triangular
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.workers import Workers, blocks
+from bayescore.inference._latent import Approximation
+
+_WEAK = 1e-4  # a pivot, as a share of its column's length. Below it, squaring loses too much.
+
+
+class Design:
+    """u = X b, with b ~ N(0, diag(1 / precision)). A precision of 0 is a flat prior.
+
+    With ``n_classes``, b and u have a column for each, and W is a softmax's.
+    """
+
+    def __init__(
+        self, X: Matrix, precision: Vector, n_classes: int = 0, workers: Workers | None = None
+    ) -> None:
+        self.X, self.n_classes, self.workers = X, n_classes, workers or Workers()
+        self.precision = precision[:, None] if n_classes else precision
+        width = X.shape[1] * max(n_classes, 1)
+        self.blocks = blocks(len(X), max(2**17 // max(width, 1), 256))
+
+    def zero(self) -> np.ndarray:
+        return np.zeros((self.X.shape[1], self.n_classes) if self.n_classes else self.X.shape[1])
+
+    def moved(self, point: np.ndarray) -> np.ndarray:
+        return self.X @ point
+
+    def product(self, first: np.ndarray, second: np.ndarray, moved: np.ndarray) -> float:
+        return float(np.vdot(first * self.precision, second))
+
+    def gradient(self, point: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return self.X.T @ slope - self.precision * point
+
+    @property
+    def diagonal(self) -> Vector:
+        return np.broadcast_to(self.precision, self.zero().shape).ravel()
+
+    def hessian(self, curvature: np.ndarray) -> Matrix:
+        def part(rows: slice) -> Matrix:
+            X, q = self.X[rows], curvature[rows]
+            if not self.n_classes:
+                return (scaled := X * np.sqrt(q)[:, None]).T @ scaled
+            shares = q / np.sqrt(q.sum(axis=1, keepdims=True))
+            scaled = (X[:, :, None] * shares[:, None]).reshape(len(X), -1)
+            result = -(scaled.T @ scaled)
+            for c in range(self.n_classes):
+                own = q[:, c] - shares[:, c] ** 2
+                result[c :: self.n_classes, c :: self.n_classes] = (X.T * own) @ X
+            return result
+
+        return self.workers.total(part, np.add, self.blocks) + np.diag(self.diagonal)
+
+    def _stacked_root(self, curvature: np.ndarray) -> Matrix:
+        root = np.diag(np.sqrt(self.diagonal))
+        for rows in self.blocks:
+            scaled = self.X[rows][:, None] * (sds := np.sqrt(curvature[rows])).reshape(
+                -1, self.n_classes or 1, 1
+            )
+            if self.n_classes:
+                p = sds**2 / (sds**2).sum(axis=1, keepdims=True)
+                scaled = scaled[..., None] * (np.eye(self.n_classes) - p[:, None])[:, :, None]
+            root = np.asarray(np.linalg.qr(np.vstack([root, scaled.reshape(-1, len(root))]), "r"))
+        return root * np.where(root.diagonal() < 0, -1, 1)[:, None]
+
+    def given(self, curvature: np.ndarray) -> "Weights":
+        hessian = self.hessian(curvature)
+        if not np.isfinite(lengths := np.sqrt(hessian.diagonal())).all():
+            raise np.linalg.LinAlgError("The Hessian is not finite.")
+        try:
+            if ((root := np.linalg.cholesky(hessian).T).diagonal() > _WEAK * lengths).all():
+                return Weights(self, root)
+        except np.linalg.LinAlgError:
+            pass
+        if not ((root := self._stacked_root(curvature)).diagonal() > 1e-13 * lengths).all():
+            raise np.linalg.LinAlgError("The Hessian is singular.")
+        return Weights(self, root)
+
+
+class Weights:
+    """The Gaussian of the weights, whose precision is root' root when they are flattened."""
+
+    def __init__(self, design: Design, root: Matrix) -> None:
+        self.design, self.root = design, root
+
+    def step(self, point: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        gradient = self.design.gradient(point, slope).ravel()
+        return cho_solve((self.root, False), gradient, check_finite=False).reshape(point.shape)
+
+    def log_determinant(self) -> float:
+        proper = (diagonal := self.design.diagonal)[diagonal > 0]
+        return float(2 * np.log(self.root.diagonal()).sum() - np.log(proper).sum())
+
+    @cached_property
+    def factor(self) -> Matrix:
+        """The covariance is factor factor'."""
+        return solve_triangular(self.root, np.eye(len(self.root)), check_finite=False)
+
+    def variances(self) -> np.ndarray:
+        design = self.design
+        parts = design.workers.map(
+            lambda rows: latent_variances(design.X[rows], self.factor), design.blocks
+        )
+        return np.concatenate(list(parts))
+
+    def prior_slopes(self, fit: Approximation) -> Vector:
+        """The evidence's derivative in the log of each column's prior variance."""
+        design, b = self.design, fit.point
+        variances = np.vecdot(self.factor, self.factor).reshape(b.shape)
+        shift = self.step(design.zero(), fit.pull())
+        slopes = design.precision * ((b * b + variances) / 2 + shift * b) - 0.5
+        return slopes.reshape(len(b), -1).sum(axis=1)
+
+
+def latent_variances(X: Matrix, factor: Matrix) -> np.ndarray:
+    """Each row's variance or, if the factor is for several classes, its covariance."""
+    spread = X @ factor.reshape(X.shape[1], -1)
+    if len(factor) == X.shape[1]:
+        return np.vecdot(spread, spread)
+    spread = spread.reshape(len(X), -1, len(factor))
+    return spread @ spread.swapaxes(1, 2)

@@ -1,0 +1,127 @@
+"""Expectation propagation, and Jaakkola and Jordan's bound, for two classes.
+
+Both put a site exp(shift u - precision u² / 2) in the place of each row's likelihood, and revise
+all the sites at once, so that a round is one factorization.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import log_expit
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore.inference._latent import Approximation, Prior, Targets
+from bayescore.likelihoods._binary import Binary
+
+#: From the sites and the marginals, better sites and each row's share of the evidence.
+Rule = Callable[[Targets, Matrix, Vector, Vector], tuple[Matrix, Vector]]
+_MEMORY = 6  # of Anderson's extrapolation
+
+
+def matched_sites(
+    likelihood: Binary, y: Vector, mean: Vector, variance: Vector
+) -> tuple[Matrix, Vector]:
+    """The (precisions, shifts) that give these cavities the tilted moments, and the log masses."""
+    logs, slope, curvature = likelihood.tilted(y, mean, variance)
+    share = np.maximum(1 - curvature * variance, 1e-12)
+    return np.array([curvature, slope + curvature * mean]) / share, logs
+
+
+def _propagated(
+    targets: Targets, sites: Matrix, mean: Vector, variance: Vector
+) -> tuple[Matrix, Vector]:
+    likelihood, y, weights, _ = targets
+    if not isinstance(likelihood, Binary):
+        raise TypeError("EP takes the likelihoods of two classes.")
+    # A cavity lacks one copy of the row, or all that there is of it.
+    (precision, shift), out = sites, np.minimum(weights, 1) * variance
+    left = np.maximum(1 - out * precision, 1e-12)
+    mean, variance = (mean - out * shift) / left, variance / left
+    new, logs = matched_sites(likelihood, y, mean, variance)
+    top = shift**2 * variance + 2 * shift * mean - precision * mean**2
+    return new, logs + (np.log1p(precision * variance) - top / (1 + precision * variance)) / 2
+
+
+def _bounded(
+    targets: Targets, sites: Matrix, mean: Vector, variance: Vector
+) -> tuple[Matrix, Vector]:
+    touch = np.maximum(np.sqrt(mean**2 + variance), 1e-8)
+    precision = np.tanh(touch / 2) / (2 * touch)
+    # The bound at its best touching point, less the present site, under the present Gaussian.
+    site = sites[1] * mean - sites[0] * touch**2 / 2
+    logs = log_expit(touch) - touch / 2 + (targets.y - 0.5) * mean - site
+    return np.array([precision, targets.y - 0.5]), logs
+
+
+def _settled(
+    rule: Rule, prior: Prior, targets: Targets, sites: Matrix, tolerance: float, max_iter: int
+) -> Approximation:
+    weights, history = targets.weights, []
+    past: list[tuple[Matrix, Matrix]] = []
+    damping, best = 0.8, np.inf
+    while True:
+        precision, shift = sites * weights
+        gaussian = prior.given(precision)
+        point = gaussian.step(prior.zero(), shift - precision * targets.offset)
+        mean, variance = targets.offset + (moved := prior.moved(point)), gaussian.variances()
+        new, logs = rule(targets, sites, mean, variance)
+        value = weights @ logs + (shift - precision * mean / 2) @ mean
+        history.append(
+            float(value - (prior.product(point, point, moved) + gaussian.log_determinant()) / 2)
+        )
+        # What each change would do to its own row's variance and mean, relative to that variance.
+        sd, change = np.sqrt(variance * weights), new - sites
+
+        def effect(x: Matrix, mean: Vector = mean, sd: Vector = sd) -> Vector:
+            return np.concatenate([x[0] * sd**2, (x[1] - mean * x[0]) * sd])
+
+        size = float(np.linalg.norm(effect(change)))
+        if not np.isfinite(size):
+            raise np.linalg.LinAlgError("The sites are not finite.")
+        if size < tolerance or len(history) >= max_iter:
+            done = size < tolerance
+            return Approximation(
+                prior, targets, point, mean, gaussian, history[-1], history, done, sites
+            )
+        if size > 3 * best:
+            past, damping, best = [], max(damping / 2, 0.05), size
+        best, past = min(best, size), [*past[-_MEMORY:], (sites, change)]
+        sites = sites + damping * change
+        if len(past) > 1 and size < 1:
+            columns = np.array([effect(change - old) for _, old in past[:-1]]).T
+            mixture = np.linalg.lstsq(columns, effect(change), 1e-8)[0]
+            trial = sites - sum(
+                c * (sites - x - damping * d) for c, (x, d) in zip(mixture, past, strict=False)
+            )
+            sites = np.where(trial[0] >= 0, trial, sites)
+
+
+def _first_sites(targets: Targets, start: Matrix | None) -> Matrix:
+    if start is not None:
+        return start
+    # Sites fitted to a vague prior would all overshoot together. These say that u is about ±2.
+    return np.array([np.full(len(targets.y), 0.25), targets.y - 0.5])
+
+
+def expectation_propagation(
+    prior: Prior,
+    targets: Targets,
+    start: Matrix | None = None,
+    *,
+    tolerance: float = 1e-6,
+    max_iter: int = 300,
+) -> Approximation:
+    """``start`` and the result's ``restart`` are the sites' precisions and shifts, as two rows."""
+    return _settled(_propagated, prior, targets, _first_sites(targets, start), tolerance, max_iter)
+
+
+def variational_bound(
+    prior: Prior,
+    targets: Targets,
+    start: Matrix | None = None,
+    *,
+    tolerance: float = 1e-6,
+    max_iter: int = 1000,
+) -> Approximation:
+    """The best lower bound on the evidence from parabolas under each log logistic."""
+    return _settled(_bounded, prior, targets, _first_sites(targets, start), tolerance, max_iter)

@@ -1,0 +1,59 @@
+"""The likelihood of several classes."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp, ndtri, softmax
+from scipy.stats import qmc
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.workers import blocks
+from bayescore.likelihoods._likelihood import Likelihood
+
+_POINTS = 1024
+
+
+@cache
+def _normals(size: int) -> Matrix:
+    """Fixed points that stand for a standard normal, and have exactly its first three moments."""
+    half = ndtri(qmc.Sobol(size, seed=0).random(_POINTS // 2 * 2 ** (size // 128)))
+    half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T)
+    return np.hstack([half, -half])
+
+
+class Softmax(Likelihood):
+    """P(y = c) ∝ exp(u[c]), where u has a row of values for each target.
+
+    A row's curvature is the matrix diag(q) - q q' / Σq, and is given as q: the probabilities, which
+    a weight then scales. A row's variances are a covariance matrix.
+    """
+
+    def log_factor(self, y: Vector, u: Matrix) -> Vector:
+        return log_softmax(u, axis=1)[np.arange(len(y)), y.astype(np.intp)]
+
+    def log_constant(self, y: Vector) -> Vector:
+        return np.zeros(len(y))
+
+    def derivatives(self, y: Vector, u: Matrix) -> tuple[Matrix, Matrix]:
+        p = softmax(u, axis=1)
+        return (y[:, None] == np.arange(u.shape[1])) - p, p
+
+    def bend(self, y: Vector, u: Matrix, variances: np.ndarray) -> Matrix:
+        """The derivative of the trace of their product."""
+        p = softmax(u, axis=1)
+        own = variances.diagonal(axis1=1, axis2=2) - 2 * np.vecdot(variances, p[:, None])
+        return p * (own - np.vecdot(p, own)[:, None])
+
+    def log_probabilities(self, mean: Matrix, covariance: np.ndarray) -> Matrix:
+        """A column for each class, with u integrated out by quasi-Monte Carlo, to about 0.003."""
+        result, (n, size) = np.empty_like(mean), mean.shape
+        # What all the classes share cancels, and would only add error.
+        centring = np.eye(size) - 1 / size
+        for rows in blocks(n, 2**18 // (size * _POINTS) + 1):
+            values, vectors = np.linalg.eigh(centring @ covariance[rows] @ centring)
+            # The symmetric root, which rounding cannot turn or reflect.
+            sds = np.sqrt(np.where(values > 1e-13 * values[:, -1:], values, 0))
+            roots = (vectors * sds[:, None]) @ vectors.swapaxes(1, 2)
+            logs = log_softmax(mean[rows, :, None] + roots @ _normals(size), axis=1)
+            result[rows] = logsumexp(logs, axis=2) - np.log(logs.shape[2])
+        return result
