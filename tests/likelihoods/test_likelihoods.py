@@ -109,7 +109,7 @@ def test_predictive_distributions_match_quadrature(name, sd):
     y, mean, z = (
         np.array(y, float),
         np.array([-0.69, 1.1, 0.0]),
-        np.linspace(-13, 13, 8001)[:, None],
+        np.linspace(-17, 17, 10_001)[:, None],
     )
     y = np.where(sd < 0.01, law(mean).ppf([0.001, 0.999, 0.5]), y)
     found, given = predictive(likelihood, mean, np.full(3, sd**2)), law(mean + sd * z)

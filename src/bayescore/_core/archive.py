@@ -30,6 +30,8 @@ _CLASSES = {
     "SparseGPRegressor": "gp",
     "Posterior": "gp._posterior",
     "Rows": "_core.rows",
+    "BayesianGLM": "linear",
+    "BayesianLogisticRegression": "linear",
     "Trace": "mcmc",
     "Evidence": "evidence",
     "BernoulliHMM": "hmm",

@@ -91,7 +91,9 @@ class Weights:
 
     def step(self, point: np.ndarray, slope: np.ndarray) -> np.ndarray:
         gradient = self.design.gradient(point, slope).ravel()
-        return cho_solve((self.root, False), gradient, check_finite=False).reshape(point.shape)
+        step = cho_solve((self.root, False), gradient, check_finite=False).reshape(point.shape)
+        # No data move all the classes together, but under a wide prior rounding would.
+        return step - step.mean(axis=1, keepdims=True) if self.design.n_classes else step
 
     def log_determinant(self) -> float:
         proper = (diagonal := self.design.diagonal)[diagonal > 0]

@@ -5,6 +5,7 @@ all the sites at once, so that a round is one factorization.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.special import log_expit
@@ -53,6 +54,12 @@ def _bounded(
     return np.array([precision, targets.y - 0.5]), logs
 
 
+def _effect(mean: Vector, variance: Vector, weights: Vector, change: Matrix) -> Vector:
+    """What a change of sites does to their own rows' variances and means, in those rows' units."""
+    shifts = (change[1] - mean * change[0]) * np.sqrt(variance)
+    return (np.array([change[0] * variance, shifts]) * np.sqrt(weights)).ravel()
+
+
 def _settled(
     rule: Rule, prior: Prior, targets: Targets, sites: Matrix, tolerance: float, max_iter: int
 ) -> Approximation:
@@ -69,12 +76,7 @@ def _settled(
         history.append(
             float(value - (prior.product(point, point, moved) + gaussian.log_determinant()) / 2)
         )
-        # What each change would do to its own row's variance and mean, relative to that variance.
-        sd, change = np.sqrt(variance * weights), new - sites
-
-        def effect(x: Matrix, mean: Vector = mean, sd: Vector = sd) -> Vector:
-            return np.concatenate([x[0] * sd**2, (x[1] - mean * x[0]) * sd])
-
+        change, effect = new - sites, partial(_effect, mean, variance, weights)
         size = float(np.linalg.norm(effect(change)))
         if not np.isfinite(size):
             raise np.linalg.LinAlgError("The sites are not finite.")

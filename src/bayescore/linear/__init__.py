@@ -1,3 +1,6 @@
 """Linear models, generalised linear models and relevance vector machines."""
 
-__all__: list[str] = []
+from bayescore.linear._glm import BayesianGLM
+from bayescore.linear._logistic import BayesianLogisticRegression
+
+__all__ = ["BayesianGLM", "BayesianLogisticRegression"]

@@ -1,0 +1,183 @@
+"""Generalised linear regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+
+from bayescore._core.arrays import Vector
+from bayescore._core.estimator import all_or_nothing
+from bayescore._core.rows import check_rows, check_targets
+from bayescore._core.validation import check_choice, check_number
+from bayescore.distributions import Predictive
+from bayescore.inference._laplace import laplace
+from bayescore.inference._latent import Targets
+from bayescore.inference._latent_predictive import predictive
+from bayescore.likelihoods._likelihood import Likelihood
+from bayescore.likelihoods._named import NAMES, check_supported, named
+from bayescore.linear._glm_base import BaseGLM
+
+
+class BayesianGLM(RegressorMixin, BaseGLM):
+    """y ~ likelihood(intercept + X coef), with a Gaussian prior and Laplace's approximation.
+
+    Parameters
+    ----------
+    likelihood : {"poisson", "gamma", "binomial", "logit", "probit", "student_t", "gaussian"}
+        The first two have a log link, and the binomial a logit.
+    prior : {"ridge", "ard", "flat"}
+        One prior variance for all the weights, one for each, or no prior.
+    prior_variance : float or array of shape (n_features,), optional
+        In the user's units. None learns it from the evidence.
+    noise_variance : float, optional
+        The Gaussian's variance, the t's squared scale, or the gamma's variance over its squared
+        mean. None learns it.
+    df : float
+        The t's degrees of freedom.
+    standardize : bool
+        Whether a learned ridge prior is on the weights of columns scaled to unit variance.
+    fit_intercept : bool
+    max_iter : int
+        The most steps of the ascent of the evidence.
+    tol : float
+        It ends when a step gains less than this many nats.
+    n_jobs : int, optional
+        Threads. The default is every usable core. The results do not depend on it.
+    verbose : bool
+        Show progress on standard error.
+
+    Attributes
+    ----------
+    coef_, covariance_ : ndarray
+        The posterior mode of the weights, and their covariance.
+    intercept_, intercept_std_ : float
+    prior_variance_ : ndarray of shape (n_features,)
+    noise_variance_ : float or None
+    log_evidence_ : float or None
+        Given the learned variances. If it is None, ``evidence_kind_`` says why.
+    evidence_kind_, data_fingerprint_, history_, n_iter_, converged_
+    """
+
+    def __init__(
+        self,
+        *,
+        likelihood: str = "poisson",
+        prior: str = "ridge",
+        prior_variance: ArrayLike | None = None,
+        noise_variance: float | None = None,
+        df: float = 4.0,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.likelihood = likelihood
+        self.prior = prior
+        self.prior_variance = prior_variance
+        self.noise_variance = noise_variance
+        self.df = df
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.likelihood in ("poisson", "gamma")
+        return tags
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the variances that were not given, and the posterior.
+
+        Parameters
+        ----------
+        X : array or data frame of shape (n_rows, n_features)
+        y : array of shape (n_rows,)
+        sample_weight : array of shape (n_rows,), optional
+            Frequencies: a weight of 3 counts as three equal rows.
+        exposure, trials : float or array of shape (n_rows,), optional
+            What multiplies each Poisson rate, and each binomial's trials. Both default to 1.
+        """
+        self._check_options()
+        check_choice("likelihood", name := self.likelihood, NAMES)
+        noise, df = self.noise_variance, check_number("df", self.df)
+        noise = None if noise is None else check_number("noise_variance", noise)
+        with all_or_nothing(self):
+            rows, kept = check_rows(self, X, y, sample_weight, None, reset=True)
+            n_rows = len(np.asarray(y))
+            extras: dict[str, Any] = {"exposure": exposure, "trials": trials, "rows": kept}
+            likelihood, offset = named(name, n_rows, variance=noise, df=df, **extras)
+            if likelihood.variance is None and noise is not None:
+                raise ValueError(f"likelihood={name!r} has no noise_variance; leave it as None.")
+            # Rates that are not whole have a Poisson's estimates, but not its probabilities.
+            whole = np.where(rows.y > 0, np.ceil(rows.y), rows.y) if name == "poisson" else rows.y
+            check_supported(name, likelihood, whole, kept)
+            fit = self._fit(
+                rows,
+                Targets(likelihood, rows.y, rows.weight, offset),
+                laplace,
+                "exact" if name == "gaussian" else "Laplace",
+                learn_noise=noise is None and likelihood.variance is not None,
+            )
+            if (whole != rows.y).any():
+                self.log_evidence_ = None
+                self.evidence_kind_ = "none: y has values that are not whole numbers"
+            self._name, self._df = name, df
+            self.noise_variance_ = fit.targets.likelihood.variance
+            self.coef_ = self.coef_[0]
+            self.intercept_, self.intercept_std_ = (
+                self.intercept_.item(),
+                self.intercept_std_.item(),
+            )
+        self._warn_unless_converged()
+        return self
+
+    def _given(self, X: ArrayLike, **extras: Any) -> tuple[Likelihood, Vector, Vector]:
+        mean, variance = self._latent(X)
+        noise = self.noise_variance_
+        likelihood, offset = named(self._name, len(mean), variance=noise, df=self._df, **extras)
+        return likelihood, mean + offset, variance
+
+    def predict_distribution(
+        self, X: ArrayLike, *, exposure: ArrayLike | None = None, trials: ArrayLike | None = None
+    ) -> Predictive:
+        """Return the distribution of each new target, averaged over the posterior."""
+        return predictive(*self._given(X, exposure=exposure, trials=trials))
+
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        *,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> Any:
+        """Return the mean of new targets, or that and their sd, which includes the noise."""
+        found = self.predict_distribution(X, exposure=exposure, trials=trials)
+        return (found.mean(), found.std()) if return_std else found.mean()
+
+    def log_likelihood(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> float:
+        """Return the total over the rows of the log predictive density of ``y``."""
+        likelihood, mean, variance = self._given(X, exposure=exposure, trials=trials)
+        check_supported(self._name, likelihood, targets := check_targets(self, y, len(mean)))
+        return float(predictive(likelihood, mean, variance).logpdf(targets).sum())

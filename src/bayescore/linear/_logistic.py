@@ -1,0 +1,127 @@
+"""Linear classification."""
+
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.estimator import all_or_nothing
+from bayescore._core.labels import check_labelled_rows
+from bayescore._core.validation import check_choice
+from bayescore.inference._classifier import Classifier
+from bayescore.inference._laplace import laplace
+from bayescore.inference._latent import Targets
+from bayescore.inference._sites import expectation_propagation, variational_bound
+from bayescore.likelihoods._binary import Logit, Probit
+from bayescore.likelihoods._softmax import Softmax
+from bayescore.linear._glm_base import BaseGLM, Method
+
+_METHODS: dict[str, tuple[Method, str]] = {
+    "laplace": (laplace, "Laplace"),
+    "ep": (expectation_propagation, "EP"),
+    "variational": (variational_bound, "lower bound"),
+}
+
+
+class BayesianLogisticRegression(Classifier, BaseGLM):
+    """P(y = 1) = logistic(intercept + X coef), or a softmax for more classes, with a Gaussian prior.
+
+    The parameters and attributes that are not listed are those of :class:`BayesianGLM`.
+
+    Parameters
+    ----------
+    inference : {"laplace", "ep", "variational"}
+        A Gaussian at the mode; one with the posterior's moments, by expectation propagation; or
+        Jaakkola and Jordan's lower bound. The last two are for two classes and a proper prior.
+    likelihood : {"logit", "probit"}
+        The probit is for two classes, and has no variational bound.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    coef_ : ndarray of shape (1, n_features), or (n_classes, n_features) for more than two
+    intercept_, intercept_std_ : ndarray, with a value for each row of ``coef_``
+    covariance_ : ndarray
+        That of ``coef_.ravel()``.
+    """
+
+    def __init__(
+        self,
+        *,
+        inference: str = "laplace",
+        likelihood: str = "logit",
+        prior: str = "ridge",
+        prior_variance: ArrayLike | None = None,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.inference = inference
+        self.likelihood = likelihood
+        self.prior = prior
+        self.prior_variance = prior_variance
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = not self._for_two_classes()
+        return tags
+
+    def _for_two_classes(self) -> str:
+        """An option that is set and rules out more classes, if there is one."""
+        limited = {
+            "inference": ("ep", "variational"),
+            "likelihood": ("probit",),
+            "prior": ("flat",),
+        }
+        return next(
+            (f"{k}={getattr(self, k)!r}" for k in limited if getattr(self, k) in limited[k]), ""
+        )
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_choice("inference", self.inference, _METHODS)
+        check_choice("likelihood", self.likelihood, ("logit", "probit"))
+        if self.inference == "variational" and self.likelihood == "probit":
+            raise ValueError("The variational bound is for likelihood='logit'. Use inference='ep'.")
+        if self.inference != "laplace" and self.prior == "flat":
+            raise ValueError(
+                f"inference={self.inference!r} needs a proper prior, or use 'laplace'."
+            )
+
+    def _likelihood(self) -> Logit | Probit | Softmax:
+        return (
+            Softmax() if len(self.classes_) > 2 else Probit() if self._name == "probit" else Logit()
+        )
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the prior variance, unless it was given, and the posterior.
+
+        ``sample_weight`` holds frequencies: a weight of 3 counts as three equal rows.
+        """
+        self._check_options()
+        with all_or_nothing(self):
+            rows, _ = check_labelled_rows(self, X, y, sample_weight)
+            n_classes, self._name = len(self.classes_), self.likelihood
+            if n_classes > 2 and (option := self._for_two_classes()):
+                raise ValueError(
+                    f"Only binary classification is supported with {option}, and y has "
+                    f"{n_classes} classes. Leave that option at its default."
+                )
+            targets = Targets(self._likelihood(), rows.y, rows.weight)
+            self._fit(
+                rows, targets, *_METHODS[self.inference], n_classes=n_classes * (n_classes > 2)
+            )
+        self._warn_unless_converged()
+        return self
+
+    def predict_log_proba(self, X: ArrayLike) -> Matrix:
+        return self._latent(X, lambda *moments: [self._likelihood().log_probabilities(*moments)])[0]
