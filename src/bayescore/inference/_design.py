@@ -1,5 +1,6 @@
 """The prior of a linear model: independent Gaussian weights on the columns of a design."""
 
+import operator
 from functools import cached_property
 
 import numpy as np
@@ -55,7 +56,7 @@ class Design:
                 result[c :: self.n_classes, c :: self.n_classes] = (X.T * own) @ X
             return result
 
-        return self.workers.total(part, np.add, self.blocks) + np.diag(self.diagonal)
+        return self.workers.total(part, operator.add, self.blocks) + np.diag(self.diagonal)
 
     def _stacked_root(self, curvature: np.ndarray) -> Matrix:
         root = np.diag(np.sqrt(self.diagonal))

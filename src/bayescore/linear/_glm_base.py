@@ -89,6 +89,8 @@ class BaseGLM(BaseEstimator):
     tol: float
     n_jobs: int | None
     verbose: bool
+    intercept_: Any
+    intercept_std_: Any
 
     def _check_options(self) -> None:
         check_choice("prior", self.prior, ("ridge", "ard", "flat"))

@@ -24,7 +24,7 @@ _METHODS: dict[str, tuple[Method, str]] = {
 
 
 class BayesianLogisticRegression(Classifier, BaseGLM):
-    """P(y = 1) = logistic(intercept + X coef), or a softmax for more classes, with a Gaussian prior.
+    """P(y = 1) = logistic(intercept + X coef), or a softmax, with a Gaussian prior.
 
     The parameters and attributes that are not listed are those of :class:`BayesianGLM`.
 
