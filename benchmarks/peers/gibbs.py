@@ -107,7 +107,7 @@ def mixture(repeats):
 
 def logistic(repeats):
     """The same for 100,000 rows in 1,000 groups: 2 chains of 100 + 400 sweeps, once."""
-    _beside_jags("logistic", ["", "glm"], 100, 400, 1)
+    _beside_jags("logistic", ["glm"], 100, 400, 1)  # without glm, its sweeps are far slower
 
 
 def _one_sweep(n_rows):
