@@ -132,6 +132,12 @@ def poisson_groups(m, **y):
     m.poisson("y", np.exp(m.normal("a", m.normal("mu", 0, sd=0.5), sd=0.6, shape=3))[GROUP], **y)
 
 
+@model(5, t="rescales 'a'")
+def weakly_informed_levels(m, **y):
+    a = m.normal("a", 0.5, sd=m.exponential("t", 0.7), shape=3)
+    m.normal("y", a[GROUP] * (1 + x / 2), sd=2, **y)
+
+
 @model(5, t="rescales 'a'.*rescales 'c'", s="rescales 'mu'")
 def nested_spreads(m, **y):
     t, mu = m.half_normal("t", sd=0.6), m.normal("mu", 0.5, precision=m.gamma("s", 5, 2))
