@@ -53,6 +53,27 @@ def test_traces_open_and_resume(path):
     assert_allclose(longer.draws[:, -1], expected["later"], rtol=1e-6)
 
 
+def hierarchy():
+    """The model of the Gibbs traces, whose slices keep widths and directions."""
+    m, x = mcmc.Model(), np.linspace(-1, 1, 20)
+    a = m.normal("a", 0, sd=m.half_normal("t", sd=1), shape=20)
+    rates = mcmc.exp(m.normal("mu", 0, sd=3) + m.normal("b", 0, sd=3) * x + a)
+    m.poisson(
+        "y", rates * m.bernoulli("z", m.beta("p", 2, 2), shape=20), observed=np.arange(20) % 4
+    )
+    return m
+
+
+@each_file("gibbs")
+@pytest.mark.filterwarnings("ignore::bayescore.mcmc.SamplingWarning")
+def test_gibbs_traces_open_and_resume(path):
+    trace, expected = opened(path)
+    assert_allclose(trace.mean(), expected["mean"], rtol=1e-12)
+    assert_allclose(
+        mcmc.resume(trace, hierarchy(), n_draws=1).draws[:, -1], expected["later"], rtol=1e-6
+    )
+
+
 @each_file("evidence")
 def test_evidences_keep_their_values(path):
     found, expected = opened(path)

@@ -26,6 +26,7 @@ class Machine:
         thin: int = 1,
         source: _Array | None = None,
         sink: _Array | None = None,
+        poll: Callable[[], None] | None = None,
     ) -> None: ...
 
 def filled_pattern(

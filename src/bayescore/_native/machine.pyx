@@ -5,6 +5,7 @@ A Gibbs sweep, a model's log density and its predictive draws are all such lists
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.math cimport INFINITY, NAN, fabs, floor
@@ -30,6 +31,7 @@ OPERATIONS = """
 
 cdef enum:
     STEPS_OUT = 16
+    POLL_EVERY = 50000000  # elements computed
     MOST_TRIALS = 400  # past this, only rounding keeps a point out of its own slice
 
 cdef enum Phase:
@@ -90,8 +92,9 @@ cdef class Machine:
     """
 
     cdef Instruction* code
-    cdef Py_ssize_t length, split, reads, writes
+    cdef Py_ssize_t length, split, reads, writes, effort
     cdef list kept, callbacks
+    cdef object poll
     cdef bitgen_t* stream
     cdef const double* source
     cdef double* sink
@@ -162,12 +165,22 @@ cdef class Machine:
         self.callbacks[number]()
         return 0
 
+    cdef int _poll(self) except -1:
+        self.effort = 0
+        PyErr_CheckSignals()
+        if self.poll is not None:
+            self.poll()
+        return 0
+
     cdef int execute(self, const Instruction* s, Py_ssize_t count) except -1 nogil:
         cdef const Instruction* end = s + count
         cdef Py_ssize_t i
         while s < end:
             if s.op == maps.SLICE or s.op == maps.ENUMERATE:
                 for i in range(s.k):
+                    if self.effort > POLL_EVERY:
+                        with gil:
+                            self._poll()
                     if s.op == maps.SLICE:
                         self._slice(s, i)
                     else:
@@ -189,6 +202,7 @@ cdef class Machine:
                     self._call(s.k)
             else:
                 _compute(s, self.stream)
+                self.effort += s.out.n + s.a.n + s.b.n
             s += 1
         return 0
 
@@ -274,9 +288,12 @@ cdef class Machine:
 
     def run(
         self, generator, Py_ssize_t first=0, Py_ssize_t stop=1, Py_ssize_t thin=1,
-        const double[:, ::1] source=None, double[:, ::1] sink=None,
+        const double[:, ::1] source=None, double[:, ::1] sink=None, poll=None,
     ):
-        """Take steps first to stop. Each ``thin`` of them have a row of source and of sink."""
+        """Take steps first to stop. Each ``thin`` of them have a row of source and of sink.
+
+        One step can be long, so its searches call ``poll`` now and then, which may raise.
+        """
         cdef Py_ssize_t step, rows
         require(0 <= first <= stop and thin > 0, "the steps are out of range")
         rows = (stop + thin - 1) // thin
@@ -284,6 +301,7 @@ cdef class Machine:
                                    and source.shape[1] >= self.reads), "the source is too small")
         require(sink is None or (sink.shape[0] >= rows and sink.shape[1] >= self.writes),
                 "the sink is too small")
+        self.poll, self.effort = poll, 0
         self.stream = stream_of(generator) if self.random else NULL
         cdef const double* inputs = &source[0, 0] if self.reads else NULL
         cdef double* outputs = NULL if sink is None else &sink[0, 0]

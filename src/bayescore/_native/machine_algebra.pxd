@@ -1,6 +1,6 @@
 # The machine's indexing and linear algebra. An index out of range reads NaN and writes nothing.
 
-from libc.math cimport NAN, sqrt
+from libc.math cimport INFINITY, NAN, sqrt
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dgemv
 
@@ -145,8 +145,9 @@ cdef inline double _row_dot(
 
 
 cdef inline void factor(const Instruction* s) noexcept nogil:
-    """The Cholesky factor of a, whose pattern has room for it. A pivot that is mostly rounding
-    gives NaN. The work is zero before and after."""
+    """The Cholesky factor of a, whose pattern has room for it. The work is zero before and
+    after. A pivot that is mostly rounding becomes infinite, which takes its row out of the system.
+    """
     cdef double* out = s.out.p
     cdef Py_ssize_t i, j, q, last
     cdef double rest
@@ -157,7 +158,9 @@ cdef inline void factor(const Instruction* s) noexcept nogil:
             j = s.columns[q]
             out[q] = (s.a.p[q] - _row_dot(s, out, j, s.work)) / out[s.starts[j + 1] - 1]
             s.work[j], rest = out[q], rest - out[q] * out[q]
-        out[last] = sqrt(rest) if rest > 1e-13 * s.a.p[last] else NAN
+        out[last] = sqrt(rest) if rest > 1e-12 * s.a.p[last] else INFINITY
+        if not (0 < s.a.p[last] < INFINITY and rest == rest):
+            out[last] = NAN
         for q in range(s.starts[i], last):
             s.work[s.columns[q]] = 0.0
 

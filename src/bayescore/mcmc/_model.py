@@ -41,7 +41,11 @@ class Model(Builder, Target):
         self._compiled: tuple[int, Joint] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_compiled": None}
+        # With the nodes first, each after its inputs, pickle need not recurse through a formula.
+        return {"nodes": self._network.nodes(), "_network": self._network}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._network, self._compiled = state["_network"], None
 
     def __repr__(self) -> str:
         network = self._network
@@ -72,7 +76,8 @@ class Model(Builder, Target):
         """New data for each draw of a trace, of shape (chains, draws, ...).
 
         The trace is read by name, so it may come from the same model on other rows. The variables
-        in ``redraw``, such as the effects of new groups, are drawn afresh and passed on.
+        in ``redraw``, such as the effects of new groups, are drawn afresh, as are the unknowns
+        that depend on them.
         """
         names, generator = (
             [redraw] if isinstance(redraw, str) else list(redraw),

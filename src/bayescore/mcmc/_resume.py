@@ -66,7 +66,10 @@ def resume(
     run had.
     """
     if not isinstance(trace, Trace) or (run := trace._run) is None:
-        raise ValueError("resume(trace, log_density) needs a trace as a sampler returned it.")
+        raise ValueError(
+            "resume(trace, log_density) needs a trace as a sampler of mcmc returned it: not one "
+            "that was thinned or selected from, nor an HMM's."
+        )
     own = run["options"].get("move") == "custom"
     if own != callable(proposal):
         raise ValueError(f"This run had {'a' if own else 'no'} proposal function; give the same.")

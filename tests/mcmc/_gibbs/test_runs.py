@@ -10,6 +10,7 @@ from scipy import special, stats
 
 from bayescore import mcmc
 from bayescore.mcmc._gibbs import gaussian
+from bayescore.mcmc._gibbs.sampler import Sweeps
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayescore.mcmc.SamplingWarning")
 NAN = np.nan
@@ -180,6 +181,87 @@ def test_starts_are_found_where_the_prior_centre_is_impossible():
     trace = mcmc.gibbs(m, keep=["rate", "top"], n_chains=2, random_state=0)
     rate, top = stats.gamma(y.sum() + 1e-3, 0, 1 / (180 + 1e-3)), stats.pareto(11, 0, 1e9)
     assert_moments(trace, [rate.mean(), top.mean()], [rate.std(), top.std()])
+
+
+def test_starts_are_found_for_rare_labels():
+    m, y = mcmc.Model(), np.arange(600) % 2 * 3
+    z = m.bernoulli("z", m.beta("p", 1, 999), shape=600)
+    m.poisson("y", z * m.gamma("rate", 3, 1), observed=y)
+    assert mcmc.gibbs(m, n_draws=5, n_warmup=0, random_state=0)["z"][..., 1::2].all()
+
+
+def test_shapes_are_right_when_probabilities_round_to_one():
+    m, y = mcmc.Model(), np.array([10] * 30 + [0] * 8 + [5, 9])
+    p = m.beta("p", m.exponential("a", 1), m.exponential("b", 1), shape=40)
+    m.binomial("y", 10, p, observed=y)
+    a, b = grid = np.reshape(np.meshgrid(*[np.geomspace(1e-4, 3, 80)] * 2), (2, -1))
+    logs = stats.betabinom.logpmf(y[:, None], 10, a, b).sum(axis=0) - a - b + np.log(a * b)
+    means = grid @ (weights := special.softmax(logs))
+    trace = mcmc.gibbs(m, keep=["a", "b"], random_state=0)
+    assert_moments(trace, means, np.sqrt(grid**2 @ weights - means**2))
+
+
+def test_a_concentration_is_right_when_probabilities_round_to_zero():
+    m, row = mcmc.Model(), np.arange(400) // 20
+    p = m.dirichlet("p", m.exponential("alpha", 1) * np.ones(50), shape=(20, 50))
+    m.categorical("y", p[row], observed=row)
+    alpha = np.geomspace(1e-8, 1, 2000)
+    logs = 20 * np.log(special.poch(alpha, 20) / special.poch(50 * alpha, 20)) - alpha
+    mean = alpha @ (weights := special.softmax(logs + np.log(alpha)))
+    trace = mcmc.gibbs(m, keep="alpha", n_draws=500, random_state=0)
+    assert_moments(trace, mean, np.sqrt(alpha**2 @ weights - mean**2))
+
+
+def test_a_spread_may_wander_to_almost_zero():
+    m, y, sds = mcmc.Model(), np.array([28.0, 8, -3, 7]), np.array([15.0, 10, 16, 11])
+    tau = m.log_normal("tau", 0, sd=6)
+    m.normal("y", m.normal("a", m.flat("mu"), sd=tau, shape=4), sd=sds, observed=y)
+    m.deterministic("log", mcmc.log(tau))
+    grid = np.linspace(-40, 20, 2000)
+    weights = 1 / (sds**2 + np.exp(2 * grid)[:, None])
+    gaps = y - (weights @ y / weights.sum(axis=1))[:, None]
+    logs = (np.log(weights) - weights * gaps**2).sum(axis=1) - np.log(weights.sum(axis=1))
+    mean = grid @ (shares := special.softmax(logs / 2 - grid**2 / 72))
+    trace = mcmc.gibbs(m, keep="log", n_draws=5000, random_state=0)
+    assert trace.draws.min() < -18
+    assert_moments(trace, mean, np.sqrt(grid**2 @ shares - mean**2))
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_poisson_mixed_model_mixes(centred):
+    generator, m, group = np.random.default_rng(0), mcmc.Model(), np.arange(600) % 30
+    x, t = generator.normal(size=30)[group], m.half_normal("t", sd=1)
+    a = m.normal("a", 0, sd=t, shape=30) if centred else t * m.normal("a", 0, sd=1, shape=30)
+    rates = mcmc.exp(m.normal("mu", 0, sd=5) + a[group] + m.normal("b", 0, sd=5) * x)
+    m.poisson(
+        "y", rates, observed=generator.poisson(np.exp(generator.normal(3, 0.5, 30)[group] + x))
+    )
+    trace = mcmc.gibbs(m, keep=["mu", "b"], n_draws=500, n_warmup=300, random_state=0)
+    assert trace.ess().min() > 400
+
+
+def test_another_chains_failure_stops_a_long_sweep():
+    class Stop(Exception):
+        pass
+
+    def stop():
+        raise Stop
+
+    m = mcmc.Model()
+    x = m.flat("x", shape=3000)
+    m.poisson("y", mcmc.exp(x[1:] - x[:-1]), observed=np.ones(2999))
+    sweeps = Sweeps(m._network, None, None)
+    run = sweeps.program.start(values := {})
+    sweeps.plan.slices[0].begin(values)
+    with pytest.raises(Stop):
+        run(np.random.default_rng(0), poll=stop)
+
+
+def test_a_wishart_may_be_used_in_a_mean():
+    m = mcmc.Model()
+    W = m.wishart("W", 3, np.eye(2))
+    m.multivariate_normal("y", W[0], precision=np.eye(2), observed=[1, 2])
+    assert "slice" in m.updates()["W"]
 
 
 def mixture():

@@ -138,11 +138,32 @@ def weakly_informed_levels(m, **y):
     m.normal("y", a[GROUP] * (1 + x / 2), sd=2, **y)
 
 
-@model(5, t="rescales 'a'.*rescales 'c'", s="rescales 'mu'")
+@model(5, t="rescales 'a', 'c'", s="rescales 'mu'")
 def nested_spreads(m, **y):
     t, mu = m.half_normal("t", sd=0.6), m.normal("mu", 0.5, precision=m.gamma("s", 5, 2))
     a, c = m.normal("a", mu, sd=t, shape=3), m.normal("c", 0, variance=t + 0.1, shape=2)
     m.bernoulli("y", expit(2 * a[GROUP] + c[OTHER]), **y)
+
+
+@model(5, q="rescales 'x0', 'x1', 'x2'")
+def steps_in_a_loop(m, **y):
+    q, steps = m.exponential("q", 1), [0.5]
+    for t in range(3):
+        steps.append(m.normal(f"x{t}", steps[-1], sd=q))
+    m.normal("y", np.stack(steps[1:])[GROUP], sd=1.5, **y)
+
+
+@model(5, mu="shifts 'a'", b="shifts 'a'")
+def levels_beside_an_intercept(m, **y):
+    a, b = m.normal("a", 0, sd=0.4, shape=17), m.normal("b", 0.2, sd=0.3, shape=2)
+    m.poisson("y", np.exp(m.normal("mu", 0.5, sd=0.5) + a[GROUP] * (1 + x / 3) + X @ b), **y)
+
+
+@model(3, a="with 'p' integrated out", alpha="with 'rate' integrated out")
+def collapsed_children(m, **y):
+    p = m.beta("p", m.gamma("a", 3, 2), m.gamma("b", 3, 1), shape=3)
+    rate = m.gamma("rate", m.gamma("alpha", 4, 2), 1, shape=3)
+    m.binomial("y", m.poisson("n", 2 * rate), p, **y)
 
 
 @model(5, top="slice", u="slice")

@@ -210,3 +210,18 @@ def test_predictions_follow_each_draw_and_may_be_for_new_rows_or_groups():
     assert all(stats.kstest(x.ravel(), "norm").pvalue > 1e-4 for x in white)
     with pytest.raises(ValueError, match="lacks 'a'"):
         m.posterior_predictive(trace.select("mu"))
+
+
+def test_a_redrawn_variable_takes_those_below_it_along():
+    m = mcmc.Model()
+    m.normal("y", m.normal("drum", m.normal("batch", 0, sd=3), sd=0.1), sd=0.1, observed=0.0)
+    trace = mcmc.Trace(np.zeros((1, 4000, 2)), ["batch", "drum"])
+    assert_allclose(
+        m.posterior_predictive(trace, redraw="batch", random_state=0)["y"].std(), 3, rtol=0.05
+    )
+
+
+def test_part_of_a_variable_may_fit_where_the_whole_would_not():
+    m = mcmc.Model()
+    m.normal("y", 0, sd=m.uniform("t", [-5, 0], [5, 10])[1], observed=1.0)
+    assert_allclose(m.log_likelihood([-1, 2]), stats.norm.logpdf(1, 0, 2))

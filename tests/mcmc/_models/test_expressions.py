@@ -1,5 +1,7 @@
 """Expressions against NumPy, on draws of their variables."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,6 +48,9 @@ SMOOTH = [
     lambda W, **_: np.linalg.inv(W) + np.linalg.cholesky(W[[1, 0]]) + np.diagonal(W[0]),
     lambda M, **_: np.exp(M[[0, 1, 1, 2, 0]])[:, ::-2] * M[-1, 1] + sum(M[0]),
     lambda M, **_: M[DATA[0] > 0] + M[np.array([True, False, True])].sum(),
+    lambda M, v, **_: np.cumsum(M, axis=0) + M.cumsum()[:4] + np.dot(M, np.diag(v)) + np.dot(2, v),
+    lambda M, v, **_: np.clip(M, -0.5, v) + np.clip(v, None, 0) + np.diag(M)[:, None],
+    lambda M, v, **_: np.where((M > 0) & ~(v > 0) | (DATA[0] > 1), M, v[1 * (v < M)]),
 ]
 LABELLED = [
     lambda z, v, **_: v[z] + v[2 - z] * v[z[0]],
@@ -123,4 +128,5 @@ def test_a_formula_may_be_deeper_than_pythons_stack():
     for _ in range(1500):
         x = x * 0.5 + a
     m.normal("y", x, sd=1, observed=5.0)
+    m = pickle.loads(pickle.dumps(m))
     assert_allclose(m.rao_blackwell(mcmc.Trace(np.zeros((1, 4, 1)), ["a"]), "a"), 2.0)

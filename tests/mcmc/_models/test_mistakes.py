@@ -73,6 +73,13 @@ MISTAKES = [
     (lambda m, a, z: a[a], "'a' need not be a whole number"),
     (lambda m, a, z: a[[0, NAN]], "index of 'a' must hold whole numbers; got nan"),
     (lambda m, a, z: a[["north"]], "index of 'a' must hold whole numbers; got 'north'"),
+    (lambda m, a, z: a[(a > 0)[::-1]], "'a' cannot take a mask"),
+    (lambda m, a, z: z & z, "cannot apply bitwise_and to 'z'"),
+    (lambda m, a, z: np.linalg.inv(EYE - a[0] * np.tri(2)), "symmetric matrices.*'a' is not"),
+    (
+        lambda m, a, z: m.multivariate_normal("y", 0, covariance=[[1, a[0]], [0, 1]]),
+        "'y' must be sym",
+    ),
     (lambda m, a, z: a[0, 0], r"'a' has shape \(3,\)"),
     (lambda m, a, z: a[3:], "'a' pick nothing"),
     (lambda m, a, z: a[[]], "'a' pick nothing"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import reduce
+from itertools import zip_longest
 
 import numpy as np
 
@@ -23,7 +23,11 @@ from bayescore.mcmc._arrays.nodes import (
 
 
 def added(parts: Iterable[Node]) -> Node:
-    return reduce(Node.__add__, parts, ZERO)
+    """In pairs, as each partial sum lists all the leaves that it has."""
+    sums = list(parts) or [ZERO]
+    while len(sums) > 1:
+        sums = [a + b for a, b in zip_longest(sums[::2], sums[1::2], fillvalue=ZERO)]
+    return sums[0]
 
 
 def join(parts: Iterable[tuple[Operand, int]]) -> Node:

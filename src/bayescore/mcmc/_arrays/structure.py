@@ -37,7 +37,7 @@ def _read(
         if (reading := rule(node, [found.get(x) for x in node.inputs])) is None:
             return None
         found[node] = reading
-    return found[root]
+    return found.get(root)
 
 
 def _shared(owners: Node | None, k: int) -> Node | None:

@@ -2,12 +2,12 @@
 
 from bayescore.mcmc._arrays.algebra import Stack, added, outer, summed
 from bayescore.mcmc._arrays.nodes import ONE, Node, positions, substitute
-from bayescore.mcmc._arrays.program import Assign
 from bayescore.mcmc._arrays.structure import Monomial, monomial
 from bayescore.mcmc._gibbs.update import Update, failure
 from bayescore.mcmc._models.joint_laws import Dirichlet, MultivariateNormal, Wishart
 from bayescore.mcmc._models.laws import Beta, Flat, Form, Gamma, InverseGamma, Law
 from bayescore.mcmc._models.network import Factor
+from bayescore.mcmc._models.predictive import forward
 from bayescore.mcmc._models.supports import POSITIVE
 
 
@@ -72,16 +72,17 @@ def _wishart(own: Factor, children: list[Factor]) -> Law | None:
     return Wishart(count, df, Stack.of(rates, count, width))
 
 
-def conjugate(own: Factor, factors: list[Factor]) -> Update | None:
+def conditional_law(own: Factor, factors: list[Factor]) -> Law | None:
     if isinstance(own.law, Wishart):
-        law = _wishart(own, factors[1:])
-    elif isinstance(own.law, Dirichlet):
-        law = _counted("dirichlet", own, factors)
-    elif own.law.support == POSITIVE:
-        law = _gamma(own, factors)
-    else:
-        law = _counted("beta", own, factors) if own.law.support == Beta.support else None
-    if not (law and (draw := law.draw()) and (mean := law.mean())):
-        return None
-    statement = Assign({own.leaf: draw}, failure([own]))
-    return Update([own], f"conjugate {law.title}", [statement], {own.leaf: (mean, own.shape)})
+        return _wishart(own, factors[1:])
+    if isinstance(own.law, Dirichlet):
+        return _counted("dirichlet", own, factors)
+    if own.law.support == POSITIVE:
+        return _gamma(own, factors)
+    return _counted("beta", own, factors) if own.law.support == Beta.support else None
+
+
+def conjugate(own: Factor, law: Law) -> Update:
+    mean, statement = law.mean(), forward(own.name, own.leaf, law)._replace(failure=failure([own]))
+    means = {own.leaf: (mean, own.shape)} if mean else {}
+    return Update([own], f"conjugate {law.title}", [statement], means)

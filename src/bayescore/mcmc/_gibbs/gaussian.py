@@ -4,7 +4,8 @@ Auxiliary draws make logit, probit and Student t factors Gaussian. They are draw
 block and then forgotten, so every other update sees the factor itself.
 
 The draw is a step from the present values, Q⁻¹g + noise, where g is the gradient. It thus needs
-only residuals, and no sums of squares of raw data.
+only residuals, and no sums of squares of raw data. A coordinate that rounding leaves undetermined
+sits out that sweep, which is valid as Q does not depend on the block.
 """
 
 from collections.abc import Callable
@@ -90,7 +91,10 @@ class Block:
         turned = list(enumerate(map(constant, self._turned.values()), self.size))
         extended = []
         for rows in self.rows:
-            new = [Term(ZERO, slopes(rows, direction), offsets=(j,)) for j, direction in turned]
+            new = [
+                Term(ZERO, slopes(rows.terms, rows.n, direction), offsets=(j,))
+                for j, direction in turned
+            ]
             extended.append(rows._replace(terms=rows.terms + new))
         entries = ([e for rows in extended for e in kind(rows)] for kind in (curvatures, forces))
         return System(next(entries), next(entries), labels)
@@ -103,6 +107,7 @@ class Block:
             system, n = self.system, len(self.system.columns)
             matrix, factor = Formulas([(system.matrix, n), (system.factor(), n)])(values, generator)
             diagonal, pivots = matrix[system.starts[1:] - 1], factor[system.starts[1:] - 1] ** 2
+            pivots[pivots == np.inf] = np.nan
             original = diagonal[system.rank] if original is None else original
             if not (diagonal > 0).all() or (pivots < 1e-27 * original[system.order]).any():
                 raise ValueError(_improper(self.unknowns))

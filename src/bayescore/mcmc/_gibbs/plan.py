@@ -9,14 +9,16 @@ import numpy as np
 from bayescore.mcmc._arrays.nodes import Node, leaf
 from bayescore.mcmc._arrays.program import Call, Values
 from bayescore.mcmc._gibbs import gaussian
-from bayescore.mcmc._gibbs.conjugate import conjugate
-from bayescore.mcmc._gibbs.rescaling import rescaled
+from bayescore.mcmc._gibbs.carrying import rescaled, shifted
+from bayescore.mcmc._gibbs.conjugate import conditional_law, conjugate
 from bayescore.mcmc._gibbs.searches import Slices, enumerated, sliced
 from bayescore.mcmc._gibbs.update import Update
-from bayescore.mcmc._models.laws import Categorical
+from bayescore.mcmc._models.count_laws import Categorical
+from bayescore.mcmc._models.laws import Law
 from bayescore.mcmc._models.network import Factor, Network, by_leaf, unknowns
 from bayescore.mcmc._models.predictive import forward
 from bayescore.mcmc._models.starts import Starts
+from bayescore.mcmc._models.supports import REAL
 
 OwnUpdate = Callable[[dict[str, np.ndarray], np.random.Generator], Any]
 Choices = Mapping[str, OwnUpdate | str] | None
@@ -70,6 +72,24 @@ def _neighbours(members: list[Factor], touching: dict[Node, list[Factor]]) -> li
     return groups
 
 
+def _collapsible(
+    group: list[Factor], laws: dict[Factor, Law], touching: dict[Node, list[Factor]]
+) -> dict[Factor, Law]:
+    """The conjugate children that a slice of the group can integrate out.
+
+    That mixes better, and their draws may lie too near 0 or 1 for float64 to tell of their parents.
+    """
+    result: dict[Factor, Law] = {}
+    leaves = {f.leaf for f in group}
+    for child in dict.fromkeys(f for own in group for f in touching[own.leaf] if f in laws):
+        law, below = laws[child], touching[child.leaf][1:]
+        alike = isinstance(child.law, type(law)) and law.log_normalizer()
+        tangled = any(f.leaf in law.leaves or child.leaf in laws[f].leaves for f in result)
+        if alike and not tangled and not any(f.leaves & leaves for f in below):
+            result[child] = law
+    return result
+
+
 class Plan:
     """``sweep`` moves the unknowns that the data inform. ``ahead`` then draws the others."""
 
@@ -83,6 +103,7 @@ class Plan:
         self.starts, self.rate = Starts(self.factors), leaf("rate", 1)
         self.callbacks: list[tuple[Factor, OwnUpdate]] = []
         touching, readings, searched, updates = by_leaf(self.factors), {}, [], []
+        laws: dict[Factor, Law] = {}
         for own in unknowns(self.factors):
             factors, choice = touching[own.leaf], self.choices.get(own.name)
             if callable(choice):
@@ -96,25 +117,36 @@ class Plan:
                 own.discrete and own.law.support.span[1] <= _MOST_COUNTS
             ):
                 updates.append(enumerated(own, factors))
-            elif update := conjugate(own, factors):
-                updates.append(update)
+            elif law := conditional_law(own, factors):
+                updates.append(conjugate(own, laws.setdefault(own, law)))
             elif terms := gaussian.read(own, factors):
                 readings[own] = terms
             else:
                 searched.append(own)
         blocks, left = gaussian.gaussian_updates(readings, cache(self._some_values))
-        self.slices: list[Slices] = []
-        for group in _neighbours([f for f in self.factors if f in {*searched, *left}], touching):
-            factors = list(dict.fromkeys(f for own in group for f in touching[own.leaf]))
-            self.slices.append(sliced(group, factors, self.rate))
-        free = [f for f in unknowns(self.factors) if f.name not in self.choices]
-        pairs = (
-            (own, f) for own in free for f in touching[own.leaf][1:] if f.name not in self.choices
-        )
-        self.slices += filter(None, (rescaled(*pair, touching, self.rate) for pair in pairs))
+        self.slices = self._slices({*searched, *left}, laws, touching)
         # Labels come last, so that the first sweep does not empty a group on an arbitrary start.
         updates += [each.update for each in self.slices]
         self.sweep = blocks + sorted(updates, key=lambda update: update.unknowns[0].discrete)
+
+    def _slices(
+        self, searched: set[Factor], laws: dict[Factor, Law], touching: dict[Node, list[Factor]]
+    ) -> list[Slices]:
+        members = [f for f in self.factors if f in searched]
+        groups, rate = _neighbours(members, touching), self.rate
+        result: list[Slices | None] = [
+            sliced(group, touching, rate, collapsed=_collapsible(group, laws, touching))
+            for group in groups
+        ]
+        free = dict.fromkeys(f for f in unknowns(self.factors) if f.name not in self.choices)
+        large = [f for f in members if f in free and f.leaf.size > _SMALL and f.domain[0] == REAL]
+        for group in groups:
+            small = [f for f in group if f in free and f.leaf.size <= _SMALL]
+            result += [shifted(small, levels, touching, rate) for levels in large]
+        for own in free:
+            children = [f for f in touching[own.leaf][1:] if f in free]
+            result.append(rescaled(own, children, touching, rate))
+        return list(filter(None, result))
 
     def _some_values(self) -> Values:
         return self.starts(np.random.default_rng(0), {})

@@ -88,12 +88,11 @@ def gathered(terms: list[Term], n: int) -> list[Term]:
     return [*rest, Term(ZERO, ONE, Stack.of(constant(matrix), n, len(offsets)), offsets)]
 
 
-def slopes(rows: Rows, direction: Node) -> Node:
-    """How each row's predictor changes when the block moves in a direction."""
-    n = rows.n
+def slopes(terms: list[Term], n: int, direction: Node) -> Node:
+    """How each of n elements changes when the terms' leaves move in a direction."""
     return added(
         t.scale * column(t.matrix.flat(n), n, len(t.offsets), j) * take(direction, t.index + first)
-        for t in rows.terms
+        for t in terms
         for j, first in enumerate(t.offsets)
     )
 

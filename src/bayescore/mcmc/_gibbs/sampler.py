@@ -1,6 +1,6 @@
 """Running a plan as chains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from bayescore._core.arrays import Matrix
 from bayescore._core.workers import blocks, count_workers
 from bayescore.mcmc._adaptation import windows
 from bayescore.mcmc._arrays.nodes import ONE
-from bayescore.mcmc._arrays.program import Formulas, Program, Runner, Statement, Values, stores
+from bayescore.mcmc._arrays.program import Formulas, Program, Statement, Values, stores
 from bayescore.mcmc._chains import Arrays, Chain, Pace, apart
 from bayescore.mcmc._gibbs.plan import Choices, OwnUpdate, Plan
 from bayescore.mcmc._gibbs.update import Update
@@ -99,8 +99,8 @@ class GibbsChain(Chain):
     def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
         return {"log_density": ((), float)}
 
-    def _started(self, program: Program) -> Runner:
-        return program.start(self.values, self._callbacks)
+    def _started(self, program: Program) -> Callable[..., None]:
+        return partial(program.start(self.values, self._callbacks), poll=self.pace.check)
 
     def _call(self, own: Factor, function: OwnUpdate) -> None:
         self.pace.check()

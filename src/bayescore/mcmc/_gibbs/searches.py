@@ -4,6 +4,7 @@ Rows of a variable that are independent given the rest are searched at once, so 
 the data serves them all.
 """
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +14,10 @@ from bayescore.mcmc._arrays.algebra import Stack, added, apply, join, summed
 from bayescore.mcmc._arrays.nodes import ONE, ZERO, Node, constant, leaf, substitute, take
 from bayescore.mcmc._arrays.program import Assign, Search, Statement, Values
 from bayescore.mcmc._arrays.structure import owners
+from bayescore.mcmc._gibbs.conjugate import conjugate
 from bayescore.mcmc._gibbs.update import Update, failure, listed
-from bayescore.mcmc._models.laws import Categorical
+from bayescore.mcmc._models.count_laws import Categorical
+from bayescore.mcmc._models.laws import Law
 from bayescore.mcmc._models.network import Factor
 from bayescore.mcmc._models.supports import Parts
 
@@ -75,8 +78,19 @@ class Slices:
             directions[:], widths[:] = turned, 3.0
 
 
-def sliced(unknowns: list[Factor], factors: list[Factor], rate: Node) -> Slices:
-    """``rate`` is how fast the widths adapt."""
+def sliced(
+    unknowns: list[Factor],
+    touching: dict[Node, list[Factor]],
+    rate: Node,
+    *,
+    collapsed: Mapping[Factor, Law] | None = None,
+    carried: tuple[Factor, Callable[[dict[Node, Node]], Node]] | None = None,
+) -> Slices:
+    """``rate`` is how fast the widths adapt.
+
+    The ``collapsed`` unknowns are integrated out, and then drawn from these conditional laws. One
+    that is ``carried`` is shifted by a linear function of the others' changes.
+    """
     free = [
         (support.free(f.leaf, n), n * support.free_width)
         for f in unknowns
@@ -89,10 +103,15 @@ def sliced(unknowns: list[Factor], factors: list[Factor], rate: Node) -> Slices:
         value, jacobian = f.domain[0].bound(take(moved, first + np.arange(size)), f.domain[1])
         parts += [(substitute(part, values), n) for part, n in jacobian]
         values[f.leaf], first = substitute(value, values), first + size
-    parts += [(part, f.law.n) for f in factors for part in f.given(values).parts]
+    name, collapsed = unknowns[0].name, collapsed or {}
+    if carried:
+        values[carried[0].leaf], name = carried[1](values), f"{name} with {carried[0].name}"
+    for f in dict.fromkeys(f for own in values for f in touching[own]):
+        laws = [law.given(values) for law in (collapsed[f], f.law)] if f in collapsed else []
+        own = [law.log_normalizer() or ZERO for law in laws]
+        parts += [(part, f.law.n) for part in ([own[0], -own[1]] if own else f.given(values).parts)]
     heights, width = _conditional(parts, moved, unknowns, unknowns[0].domain[0].free_width)
     turned = 1 < width == moved.size <= _MOST_TURNED and not unknowns[0].discrete
-    name = unknowns[0].name
     widths = leaf(f"widths of {name}", moved.size)
     directions = leaf(f"directions of {name}", width**2) if turned else ONE
     method = "slice sampling"
@@ -101,9 +120,13 @@ def sliced(unknowns: list[Factor], factors: list[Factor], rate: Node) -> Slices:
         method += f", jointly for {listed(unknowns)}" if len(unknowns) > 1 else ""
     elif width > 1:
         method += ", one element at a time"
+    method += f", with {listed(list(collapsed))} integrated out" if collapsed else ""
     statements: list[Statement] = [
         Assign({moved: join(free)}, failure(unknowns)),
         Search("slice", moved, heights, width, (widths, directions, rate), ""),
         Assign(values, failure(unknowns)),
+        *(step for f, law in collapsed.items() for step in conjugate(f, law).statements),
     ]
-    return Slices(Update(unknowns, method, statements), moved, widths, directions)
+    method = f"a slice that shifts {carried[0].name!r}" if carried else method
+    update = Update(unknowns, method, statements, carried=(*collapsed, *(carried or ())[:1]))
+    return Slices(update, moved, widths, directions)

@@ -17,6 +17,7 @@ from bayescore.mcmc._models.checks import (
     Range,
     check_support,
 )
+from bayescore.mcmc._models.count_laws import Bernoulli, Binomial, Categorical, Poisson
 from bayescore.mcmc._models.expression import Expression, as_expression, inverse
 from bayescore.mcmc._models.joint_laws import Dirichlet, MultivariateNormal, Wishart
 from bayescore.mcmc._models.network import Derived, Network, Variable, factors_of
@@ -207,7 +208,7 @@ class Builder:
         """1 with probability p, or else 0."""
         new = self._declare(name, shape, observed)
         n, p = new.parameter("n", 1), new.parameter("p", p, PROBABILITY)
-        return self._scalar(laws.Bernoulli, new, n=n, p=p)
+        return self._scalar(Bernoulli, new, n=n, p=p)
 
     def binomial(
         self, name: str, n: Value, p: Value, *, shape: Size = None, observed: Data = None
@@ -215,14 +216,14 @@ class Builder:
         """The successes in n trials, each with probability p."""
         new = self._declare(name, shape, observed)
         n, p = new.parameter("n", n, COUNT), new.parameter("p", p, PROBABILITY)
-        return self._scalar(laws.Binomial, new, n=n, p=p)
+        return self._scalar(Binomial, new, n=n, p=p)
 
     def poisson(
         self, name: str, rate: Value, *, shape: Size = None, observed: Data = None
     ) -> Expression:
         """A count with mean ``rate``."""
         new = self._declare(name, shape, observed)
-        return self._scalar(laws.Poisson, new, rate=new.parameter("rate", rate, NON_NEGATIVE))
+        return self._scalar(Poisson, new, rate=new.parameter("rate", rate, NON_NEGATIVE))
 
     def categorical(
         self, name: str, p: Value, *, shape: Size = None, observed: Data = None
@@ -238,7 +239,7 @@ class Builder:
 
         new = self._declare(name, shape, observed)
         n, (rows,) = new.fit((), p=(new.probabilities(p, is_simplex), 1))
-        return self._add(new, laws.Categorical(n, rows))
+        return self._add(new, Categorical(n, rows))
 
     def dirichlet(
         self, name: str, alpha: Value, *, shape: Size = None, observed: Data = None
@@ -291,7 +292,9 @@ class Builder:
         x = self._declare(name, None, None).parameter("value", value)
         self._network.derived.append(Derived(name, x.shape, x._node))
         self._network.names[name] = x.shape
-        return Expression(x._rows, x.shape, self, name)
+        named = x._alike(x._rows, x.shape, self)
+        named._name = name
+        return named
 
     def constant(self, values: ArrayLike) -> Expression:
         """Data as an expression, which a variable can index: ``m.constant([0.1, 0.9])[z]``."""

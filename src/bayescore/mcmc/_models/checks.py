@@ -11,7 +11,7 @@ from bayescore._core.validation import as_floats, check_count
 from bayescore.mcmc._arrays.algebra import Stack
 from bayescore.mcmc._arrays.nodes import Node, each
 from bayescore.mcmc._arrays.spans import span
-from bayescore.mcmc._models.expression import Expression, as_expression, elementwise
+from bayescore.mcmc._models.expression import Expression, as_expression, elementwise, is_symmetric
 from bayescore.mcmc._models.network import Factor, Shape
 from bayescore.mcmc._models.supports import Counts, Definite, Simplex, Support
 
@@ -144,7 +144,9 @@ class Declaration:
         elif limits.whole and not whole:
             raise ValueError(f"{what} must be {limits.words}, and {x} need not be.")
         elif low < limits.low or high > limits.high:
-            if x._rows.table.op == "leaf" or high < limits.low or low > limits.high:
+            # Some elements of a variable may have narrower bounds than the whole.
+            whole = x._node.op == "leaf" or low == -math.inf or high == math.inf
+            if (x._rows.table.op == "leaf" and whole) or high < limits.low or low > limits.high:
                 raise ValueError(
                     f"{what} must be {limits.words}, but {x} runs from {low:g} to {high:g}. Give "
                     "it another distribution, or pass it through exp or logistic."
@@ -164,24 +166,19 @@ class Declaration:
         power = {"sd": -2.0, "variance": -1.0, "precision": 1.0}[role]
         return self.parameter(role, value, POSITIVE) ** power
 
-    def rows(self, role: str, value: Any, limits: Range) -> Expression:
-        x = self.parameter(role, value, limits)
-        if not x.ndim:
-            raise ValueError(
-                f"The {role} of {self.name!r} needs an axis, with a value for each kind."
-            )
-        return x
-
     def matrices(self, role: str, value: Any) -> Expression:
         x, what = self.parameter(role, value), f"The {role} of {self.name!r}"
         if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
             raise ValueError(f"{what} must be a square matrix; got shape {x.shape}.")
         if (values := x._values()) is not None:
             _check_rows(what, Definite(x.shape[-1]), values, False)
+        elif not is_symmetric(x):
+            raise ValueError(f"{what} must be symmetric, and {x} is not.")
         return x
 
     def probabilities(self, value: Any, is_simplex: Callable[[Node, int], bool]) -> Expression:
-        p = self.rows("p", value, NON_NEGATIVE)
+        if not (p := self.parameter("p", value, NON_NEGATIVE)).ndim:
+            raise ValueError(f"The p of {self.name!r} needs an axis, with a value for each label.")
         if (values := p._values()) is not None:
             _check_rows(f"The p of {self.name!r}", Simplex(p.shape[-1]), values, False)
         rows = p._stack(k := p.shape[-1])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats
 from bayescore.mcmc._arrays.algebra import Squares, Stack, apply, join, repeat, row_sum
 from bayescore.mcmc._arrays.nodes import ZERO, Node, constant, each, take
@@ -28,8 +29,9 @@ class Expression:
     """
 
     __pandas_priority__ = 10_000
+    _is_mask = False  # whether it holds truth values
 
-    def __init__(self, rows: Stack | Node, shape: Shape, model: object, name: str = "") -> None:
+    def __init__(self, rows: Stack | Node, shape: Shape, model: Any, name: str = "") -> None:
         self.shape, self._model, self._name = shape, model, name
         self._rows = rows if isinstance(rows, Stack) else Stack(rows, 1, self.size, ZERO)
 
@@ -78,7 +80,12 @@ class Expression:
         return np.arange(self.size).reshape(self.shape)
 
     def _picked(self, cells: np.ndarray) -> "Expression":
-        return Expression(take(self._node, cells), cells.shape, self._model)
+        return self._alike(take(self._node, cells), cells.shape, self._model)
+
+    def _alike(self, rows: Stack | Node, shape: Shape, model: object) -> "Expression":
+        result = Expression(rows, shape, model)
+        result._is_mask = self._is_mask
+        return result
 
     def __str__(self) -> str:
         if self._name:
@@ -112,16 +119,21 @@ class Expression:
     def __getitem__(self, key: Any) -> "Expression":
         items = [_index(x) for x in (key if isinstance(key, tuple) else (key,))]
         model = shared_model([self, *(x for x in items if isinstance(x, Expression))])
+        for mask in (x for x in items if isinstance(x, Expression) and x._is_mask):
+            raise IndexError(
+                f"{self} cannot take a mask that depends on unknowns, as {mask} does. Use "
+                "numpy.where(mask, yes, no), or 1 * mask for the indices 0 and 1."
+            )
         items = [(x._node, x.shape, str(x)) if isinstance(x, Expression) else x for x in items]
         which, batch, rest = selection(str(self), self.shape, items)
-        return Expression(self._stack(math.prod(rest)).rows(which), batch + rest, model)
+        return self._alike(self._stack(math.prod(rest)).rows(which), batch + rest, model)
 
     def reshape(self, *shape: Any) -> "Expression":
         try:
             new = np.broadcast_to(0, self.size).reshape(*shape).shape
         except ValueError:
             raise ValueError(f"{self} of shape {self.shape} cannot take shape {shape}.") from None
-        return Expression(self._rows, new, self._model)
+        return self._alike(self._rows, new, self._model)
 
     @property
     def T(self) -> "Expression":
@@ -148,6 +160,14 @@ class Expression:
     def std(self, axis: int | Shape | None = None, *, ddof: int = 0) -> "Expression":
         return self.var(axis, ddof=ddof) ** 0.5
 
+    def cumsum(self, axis: int | None = None) -> "Expression":
+        own = self.reshape(-1) if axis is None else self
+        (axis,) = normalize_axis_tuple(axis or 0, own.ndim, str(self))
+        side = own.shape[axis]
+        require_memory(4.0 * side**2, f"The cumsum of {self}", "Put a normal on its steps instead.")
+        sums = own._picked(own._cells.swapaxes(axis, -1)) @ np.tri(side).T
+        return sums._picked(sums._cells.swapaxes(axis, -1))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
             raise TypeError(f"{ufunc.__name__} takes {self} only in a plain call, not in place.")
@@ -168,6 +188,9 @@ class Expression:
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)  # type: ignore[assignment]
+    __and__, __rand__ = _operator(np.bitwise_and), _operator(np.bitwise_and, True)
+    __or__, __ror__ = _operator(np.bitwise_or), _operator(np.bitwise_or, True)
+    __invert__ = _operator(np.invert)
     __hash__ = object.__hash__
 
 
@@ -267,9 +290,38 @@ def _stacked(arrays: Any, axis: int = 0) -> Expression:
     return _rearranged(np.stack, arrays, axis)
 
 
+def is_symmetric(a: Expression) -> bool:
+    """At trial values. Only the lower triangle of a matrix is ever read."""
+    table, k = a._stack(a.shape[-1] ** 2).spread, a.shape[-1]
+    values = (table.value if table.known else a._model._network.trial(table)).reshape(-1, k, k)
+    with np.errstate(all="ignore"):
+        sds = np.sqrt(np.abs(values.diagonal(axis1=1, axis2=2)))
+        return not (
+            abs(values - values.swapaxes(1, 2)) > 1e-6 * sds[:, None] * sds[..., None]
+        ).any()
+
+
+def _dot(a: Any, b: Any) -> Expression:
+    (a, b), _ = _operands([a, b])
+    if b.ndim > 2:
+        raise _misfit([a, b], "numpy.dot")
+    return a @ b if a.ndim and b.ndim else a * b
+
+
+def _diag(a: Expression) -> Expression:
+    return np.eye(a.size) * a if a.ndim == 1 else a._picked(np.diag(a._cells))
+
+
+def _clip(a: Any, low: Any, high: Any) -> Any:
+    a = a if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
 def _of_squares(function: Callable[[Squares], Squares], a: Expression) -> Expression:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise _misfit([a], "a function of square matrices")
+    if not is_symmetric(a):
+        raise ValueError(f"In a model, inv and cholesky take symmetric matrices, and {a} is not.")
     rows = a._stack(a.shape[-1] ** 2)
     result = function(Squares(rows.table, rows.count, a.shape[-1]))
     return Expression(result.stack(rows.which), a.shape, a._model)
@@ -286,7 +338,7 @@ def _plain(op: str) -> Callable[..., Node]:
 # By name, so that SciPy's need no import.
 _UFUNCS: dict[str, Callable[..., Node]] = {
     **{op: _plain(op) for op in ("add", "subtract", "multiply", "divide", "power", "maximum")},
-    **{op: _plain(op) for op in ("less", "equal", "exp", "log", "log1p", "sqrt", "floor")},
+    **{op: _plain(op) for op in ("exp", "log", "log1p", "sqrt", "floor")},
     "expit": _plain("logistic"),
     "ndtr": _plain("probit"),
     "logit": lambda p: each("log", p) - each("log", 1 - p),
@@ -296,15 +348,28 @@ _UFUNCS: dict[str, Callable[..., Node]] = {
     "square": lambda x: x * x,
     "absolute": lambda x: each("maximum", each("maximum", x, -x), 0.0),
     "minimum": lambda a, b: -each("maximum", -a, -b),
+}
+_TESTS: dict[str, Callable[..., Node]] = {
+    "less": _plain("less"),
+    "equal": _plain("equal"),
     "greater": lambda a, b: each("less", b, a),
     "less_equal": lambda a, b: 1 - each("less", b, a),
     "greater_equal": lambda a, b: 1 - each("less", a, b),
     "not_equal": lambda a, b: 1 - each("equal", a, b),
 }
+_LOGIC: dict[str, Callable[..., Node]] = {
+    "bitwise_and": _plain("multiply"),
+    "bitwise_or": _plain("maximum"),
+    "invert": lambda a: 1 - a,
+}
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: lambda condition, yes, no: elementwise(_plain("where"), condition, yes, no),
     np.stack: _stacked,
     np.concatenate: lambda arrays, axis=0: _rearranged(np.concatenate, arrays, axis),
+    np.dot: _dot,
+    np.diag: _diag,
+    np.clip: _clip,
+    np.cumsum: Expression.cumsum,
     np.sum: Expression.sum,
     np.mean: Expression.mean,
     np.var: Expression.var,
@@ -322,9 +387,18 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 def _by_ufunc(ufunc: np.ufunc, inputs: Sequence[Any]) -> Expression:
     if ufunc is np.matmul:
         return _matmul(*inputs)
-    if ufunc.__name__ not in _UFUNCS:
-        raise TypeError(f"A model cannot apply {ufunc.__name__} to {_operands(inputs)[0][0]}.")
-    return elementwise(_UFUNCS[ufunc.__name__], *inputs)
+    name, known = ufunc.__name__, _UFUNCS | _TESTS
+    if all(
+        x._is_mask if isinstance(x, Expression) else np.asarray(x).dtype == bool
+        for x in inputs
+        if name in _LOGIC
+    ):
+        known |= _LOGIC
+    if name not in known:
+        raise TypeError(f"A model cannot apply {name} to {_operands(inputs)[0][0]}.")
+    result = elementwise(known[name], *inputs)
+    result._is_mask = name not in _UFUNCS
+    return result
 
 
 def exp(x: Any) -> Expression:

@@ -106,12 +106,15 @@ class Dirichlet(Law):
     def support(self) -> Simplex:
         return Simplex(self.parameters[0].width)
 
-    def log_parts(self, x: Node) -> list[Node]:
+    def log_normalizer(self) -> Node:
         (rows,) = self.parameters
         n, k, alphas = rows.count, rows.width, rows.table
-        scale = log_gamma(row_sum(alphas, n, k)) - row_sum(log_gamma(alphas), n, k)
+        return take(row_sum(log_gamma(alphas), n, k) - log_gamma(row_sum(alphas, n, k)), rows.which)
+
+    def log_parts(self, x: Node) -> list[Node]:
+        (rows,) = self.parameters
         terms = each("weigh", rows.flat(self.n) - 1, log(x))
-        return [take(scale, rows.which), row_sum(terms, self.n, k)]
+        return [-self.log_normalizer(), row_sum(terms, self.n, rows.width)]
 
     def draw(self) -> Node:
         logs = log_of_gamma_draw(self.parameters[0].flat(self.n), self.size)

@@ -1,4 +1,4 @@
-"""Distributions of scalars, as formulas: the density, a draw, and what a conditional needs."""
+"""What a distribution gives as formulas, and the distributions of real numbers."""
 
 import copy
 import math
@@ -21,20 +21,17 @@ from bayescore.mcmc._arrays.nodes import (
     substitute,
     take,
 )
-from bayescore.mcmc._arrays.spans import span
 from bayescore.mcmc._models.supports import (
     HUGE,
     POSITIVE,
     REAL,
     TINY,
-    Counts,
     Interval,
     Support,
 )
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 HALF = constant(0.5)
-_MOST_TRIALS = 30  # a row, on average. A Pólya-gamma draw takes time in proportion.
 
 
 class Form(NamedTuple):
@@ -92,9 +89,13 @@ class Law(ABC):
         return self.n * self.support.width
 
     @property
-    def leaves(self) -> frozenset[Node]:
+    def nodes(self) -> list[Node]:
         nodes = [(p.table, p.which) if isinstance(p, Stack) else (p,) for p in self.parameters]
-        return frozenset().union(*(node.leaves for some in nodes for node in some))
+        return [node for some in nodes for node in some]
+
+    @property
+    def leaves(self) -> frozenset[Node]:
+        return frozenset().union(*(node.leaves for node in self.nodes))
 
     def _with(self, n: int, change: Callable[[Any], Any]) -> Self:
         result = copy.copy(self)
@@ -133,6 +134,10 @@ class Law(ABC):
         A vague prior's own draws would be wild starts.
         """
         return self.mean() or ZERO, ONE
+
+    def log_normalizer(self) -> Node | None:
+        """The log of the integral of the terms that hold x, for a family that is conjugate."""
+        return None
 
     def forms(self, x: Node) -> list[Form]:
         return []
@@ -283,6 +288,9 @@ class Gamma(Law):
     def typical(self) -> tuple[Node, Node]:
         return self.mean(), _at_most_one(self.parameters[0] ** -0.5)
 
+    def log_normalizer(self) -> Node:
+        return log_gamma(self.parameters[0]) - self.parameters[0] * log(self.parameters[1])
+
     def forms(self, x: Node) -> list[Form]:
         alpha, rate = self.parameters
         return [Form("gamma", x, alpha - 1, rate), Form("gamma", rate, alpha, x)]
@@ -314,12 +322,15 @@ class InverseGamma(Law):
         alpha, scale = self.parameters
         return scale / alpha, _at_most_one(alpha**-0.5)
 
+    def log_normalizer(self) -> Node:
+        return Gamma(self.n, *self.parameters).log_normalizer()
+
     def forms(self, x: Node) -> list[Form]:
         alpha, scale = self.parameters
         return [Form("gamma", 1 / x, alpha + 1, scale), Form("gamma", scale, alpha, 1 / x)]
 
 
-def _complement(p: Node) -> Node:
+def complement(p: Node) -> Node:
     """1 - p, with its digits where p is near 1."""
     for link in ("logistic", "probit"):
         if u := argument(p, link):
@@ -335,9 +346,9 @@ class Beta(Law):
     def log_parts(self, x: Node) -> list[Node]:
         a, b = self.parameters
         return [
-            log_gamma(a + b) - log_gamma(a) - log_gamma(b),
+            -self.log_normalizer(),
             each("weigh", a - 1, log(x)),
-            each("weigh", b - 1, log(_complement(x))),
+            each("weigh", b - 1, log(complement(x))),
         ]
 
     def draw(self) -> Node:
@@ -346,6 +357,10 @@ class Beta(Law):
 
     def mean(self) -> Node:
         return self.parameters[0] / (self.parameters[0] + self.parameters[1])
+
+    def log_normalizer(self) -> Node:
+        a, b = self.parameters
+        return log_gamma(a) + log_gamma(b) - log_gamma(a + b)
 
     def forms(self, x: Node) -> list[Form]:
         return [Form("beta", x, self.parameters[0] - 1, self.parameters[1] - 1)]
@@ -395,93 +410,3 @@ class Flat(Law):
 
     def typical(self) -> tuple[Node, Node]:
         return self.support.bound(ZERO, self.n)[0], ONE
-
-
-class Binomial(Law):
-    """(trials, p)"""
-
-    title = "binomial"
-
-    @property
-    def support(self) -> Counts:
-        return Counts(span(self.parameters[0])[1])
-
-    def log_parts(self, x: Node) -> list[Node]:
-        trials, p = self.parameters
-        ways = [log_gamma(trials + 1), -log_gamma(x + 1), -log_gamma(trials - x + 1)]
-        if u := argument(p, "logistic") if trials is ONE else None:
-            return [-each("softplus", u * (1 - 2 * x))]
-        if u := argument(p, "probit") if trials is ONE else None:
-            return [each("log_probit", u * (2 * x - 1))]
-        terms = [each("weigh", x, log(p)), each("weigh", trials - x, log(_complement(p)))]
-        return terms if trials is ONE else ways + terms
-
-    def draw(self) -> Node:
-        return random("binomial", self.n, *self.parameters)
-
-    def mean(self) -> Node:
-        return self.parameters[0] * self.parameters[1]
-
-    def forms(self, x: Node) -> list[Form]:
-        return [Form("beta", self.parameters[1], x, self.parameters[0] - x)]
-
-    def quadratic(self, x: Node) -> Quadratic | None:
-        trials, p = self.parameters
-        if trials is ONE and (u := argument(p, "probit")):
-            sign = 2 * x - 1
-            hidden = sign * random("positive_normal", self.n, sign * u)
-            return Quadratic(u, hidden - u, ONE, (x,), "truncated normal")
-        usual = trials.value.mean() if trials.known else span(trials)[1]
-        if usual <= _MOST_TRIALS and (u := argument(p, "logistic")):
-            weights = random("polya_gamma", self.n, trials, u)
-            return Quadratic(u, x - trials / 2 - weights * u, weights, (x, trials), "Pólya-gamma")
-        return None
-
-
-class Bernoulli(Binomial):
-    """(1, p)"""
-
-    title = "Bernoulli"
-
-
-class Poisson(Law):
-    """(rate)"""
-
-    title, support = "Poisson", Counts()
-
-    def log_parts(self, x: Node) -> list[Node]:
-        (rate,) = self.parameters
-        return [each("weigh", x, log(rate)), -rate, -log_gamma(x + 1)]
-
-    def draw(self) -> Node:
-        return random("poisson", self.n, *self.parameters)
-
-    def mean(self) -> Node:
-        return self.parameters[0]
-
-    def forms(self, x: Node) -> list[Form]:
-        return [Form("gamma", self.parameters[0], x, ONE)]
-
-
-class Categorical(Law):
-    """(rows of probabilities)"""
-
-    title = "categorical"
-
-    @property
-    def support(self) -> Counts:
-        return Counts(self.parameters[0].width - 1)
-
-    def chance(self, x: Node) -> Node:
-        (p,) = self.parameters
-        return take(p.table, p.which * p.width + x)
-
-    def log_parts(self, x: Node) -> list[Node]:
-        return [log(self.chance(x))]
-
-    def draw(self) -> Node:
-        (p,) = self.parameters
-        return random("categorical", self.n, p.spread, p.which, k=p.width)
-
-    def forms(self, x: Node) -> list[Form]:
-        return [Form("dirichlet", self.chance(x), ONE, ZERO)]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayescore.mcmc._arrays.algebra import added, join, summed
-from bayescore.mcmc._arrays.nodes import Node, constant, leaf, substitute, take
+from bayescore.mcmc._arrays.nodes import Node, constant, leaf, ordered, random, substitute, take
+from bayescore.mcmc._arrays.program import Formulas
 from bayescore.mcmc._models.laws import Law
 from bayescore.mcmc._models.supports import REAL, Counts, Support
 
@@ -116,6 +117,22 @@ class Network:
     factors: list[Factor] = field(default_factory=list)  # each after those of its parents
     data: dict[Node, Node] = field(default_factory=dict)  # for the leaves of observed variables
     names: dict[str, Shape] = field(default_factory=dict)  # of everything, in order
+
+    def nodes(self) -> list[Node]:
+        laws = [each.law for each in self.variables] + [each.law for each in self.factors]
+        roots = [node for law in laws for node in law.nodes] + [d.node for d in self.derived]
+        return ordered(roots, lambda _: True)
+
+    def trial(self, node: Node) -> np.ndarray:
+        """A formula at arbitrary values inside its variables' supports."""
+        values = {
+            v.leaf: v.law.support.bound(
+                random("uniform", v.law.n * v.law.support.free_width), v.law.n
+            )[0]
+            for v in self.variables
+            if v.leaf in node.leaves
+        }
+        return Formulas([(substitute(node, values), node.size)])({}, np.random.default_rng(0))[0]
 
     def split(self, needed: frozenset[Node] = frozenset()) -> tuple[list[Factor], list[Factor]]:
         """The factors that the data or the ``needed`` leaves inform, and the rest, which

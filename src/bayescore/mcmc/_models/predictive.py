@@ -106,6 +106,9 @@ def posterior_predictive(
     for name in [name for name in redraw if name not in named][:1]:
         raise ValueError(f"redraw has {name!r}, which is not among {list(named)!r:.400}.")
     fresh = {named[name].leaf for name in redraw}
+    for v in network.variables:
+        if v.observed is None and v.law.leaves & fresh:
+            fresh.add(v.leaf)
     data = {own: value for own, value in network.data.items() if own not in fresh}
     wanted = {v.name for v in _observed(network)} if not redraw or network.data else set()
     chosen = [v for v in network.variables if v.name in wanted or v.leaf in fresh]

@@ -20,9 +20,11 @@ _JITTERS = 1.0, 0.3, 0.1, 1e-2, 1e-4, 1e-8, 0.0
 def _near_centre(factor: Factor, jitter: Node) -> Node:
     (support, n), law = factor.domain, factor.law
     if factor.discrete and (draw := law.draw()):
-        # A wide search reaches the counts that the data may call for.
-        extra = each("floor", each("exp", each("maximum", jitter - 1, 0) * random("uniform", n)))
-        return draw + (extra - 1) if support.span[1] == np.inf else draw
+        # A wide search reaches the counts that the data may call for, however unlikely.
+        u, most = random("uniform", n), support.span[1]
+        if most == np.inf:
+            return draw + each("floor", each("exp", each("maximum", jitter - 1, 0) * u)) - 1
+        return each("where", each("less", 2, jitter), each("floor", u * (most + 1)), draw)
     centre, reach = law.typical()
     if factor.has_data:
         cells = np.flatnonzero(factor.value.inputs[1].value >= factor.value.inputs[0].size - n)
