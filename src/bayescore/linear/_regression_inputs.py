@@ -1,0 +1,82 @@
+"""Checks on a linear regression's data. X keeps its type and its order, so it is never copied."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.rows import Rows, _check_frame
+from bayescore._core.validation import as_floats, check_finite, place, unmasked
+
+
+def check_table(estimator: Any, X: ArrayLike, *, reset: bool) -> Any:
+    """An array of real numbers or a CSR matrix. Its values are not yet known to be finite."""
+    _check_frame(X)
+    table = validate_data(
+        estimator, unmasked(X), reset=reset, accept_sparse="csr", ensure_all_finite=False
+    )
+    if sparse.issparse(table):
+        return sparse.csr_array(table)
+    return table if table.dtype.kind in "biuf" and table.itemsize <= 8 else as_floats("X", table)
+
+
+def check_values(estimator: Any, X: Any) -> None:
+    """Name the first value that is not finite."""
+    names = getattr(estimator, "feature_names_in_", None)
+    if not sparse.issparse(X):
+        check_finite("X", X, names)
+    elif len(bad := np.flatnonzero(~np.isfinite(X.data))):
+        row, value = int(np.searchsorted(X.indptr, bad[0], side="right")) - 1, X.data[bad[0]]
+        raise ValueError(
+            f"X has {'NaN' if np.isnan(value) else value} at "
+            f"{place(row, X.indices[bad[0]], names)}. Drop that row or fill in the value."
+        )
+
+
+def check_outputs(estimator: Any, y: ArrayLike | None, n_rows: int) -> Matrix:
+    """A finite vector, or a matrix with a column for each output."""
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise ValueError("y must be dense; got a sparse matrix. Pass y.toarray().")
+    targets = as_floats("y", y)
+    if targets.ndim not in (1, 2) or not targets.size:
+        raise ValueError(
+            f"y must have shape (n_rows,) or (n_rows, n_outputs); got shape {targets.shape}."
+        )
+    if len(targets) != n_rows:
+        raise ValueError(f"X has {n_rows} rows and y has {len(targets)}; they must be equal.")
+    check_finite("y", targets)
+    return targets
+
+
+def check_groups(groups: ArrayLike, n_features: int) -> Indices:
+    """Each column's group, numbered from zero."""
+    labels = np.asarray(groups, dtype=object)
+    if labels.shape != (n_features,):
+        raise ValueError(
+            f"groups must have a label for each of the {n_features} columns of X; got shape "
+            f"{labels.shape}."
+        )
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+
+
+def column_labels(estimator: Any, outputs: tuple[int, ...]) -> list[str]:
+    """How errors name the columns of X, and then those of y."""
+    names = getattr(estimator, "feature_names_in_", range(estimator.n_features_in_))
+    of_y = [f"Column {j} of y" for j in range(outputs[0])] if outputs else ["y"]
+    return [f"Column {name!r} of X" for name in names] + of_y
+
+
+def fingerprint(Y: Matrix, weights: Vector, earlier: str | None) -> str:
+    """That of the other regressors for one output in one batch; further batches chain onto it."""
+    kept = slice(None) if weights.all() else weights > 0
+    values, counts = Y[kept].ravel(), np.repeat(weights[kept], Y.shape[1])
+    digest = Rows(Y, values, counts, counts).fingerprint()
+    return digest if earlier is None else hashlib.sha256((earlier + digest).encode()).hexdigest()
