@@ -16,15 +16,13 @@ def generate(n_rows, n_features, shared=0.0):
 
 
 class Tall:
-    """Collinear columns need a second Cholesky pass, and singular ones Householder's QR."""
+    """Collinear columns need Householder's QR, where Cholesky's method serves otherwise."""
 
-    params = ["independent", "collinear", "singular"]
+    params = ["independent", "collinear"]
     param_names = ["columns"]
 
     def setup(self, columns):
         self.X, self.y = generate(10**6, 100, 1000.0 * (columns == "collinear"))
-        if columns == "singular":
-            self.X[:, -1] = self.X[:, 0]
         self.model = BayesianLinearRegression(n_jobs=1).fit(self.X[:1000], self.y[:1000])
 
     def time_fit(self, columns):

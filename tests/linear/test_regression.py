@@ -151,7 +151,7 @@ def test_student_weights_are_a_mode(shape, scale):
 def test_a_narrow_student_prior_spares_large_weights():
     X, y, _ = data(40, 6)
     X -= X.mean(axis=0)
-    model = BayesianLinearRegression("student_t", prior_variance=1e-8).fit(X, y)
+    model = BayesianLinearRegression("student_t", prior_variance=1e-8, prior_df=1).fit(X, y)
     assert_allclose(model.coef_[:2], np.linalg.lstsq(X[:, :2], y - y.mean())[0], rtol=0.03)
     assert_allclose(model.coef_[2:], 0, atol=1e-5)
 

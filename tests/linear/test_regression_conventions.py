@@ -63,7 +63,7 @@ def test_constant_and_repeated_columns_and_noiseless_targets(options, intercept,
 def test_the_covariance_of_wide_data_keeps_the_unseen_directions(variance):
     X = np.random.default_rng(0).normal(size=(8, 30))
     model = BayesianLinearRegression(fit_intercept=False, standardize=False)
-    model.set_params(prior_variance=variance).fit(X, X[:, 0])
+    model.set_params(prior_variance=variance, noise_variance=variance).fit(X, X[:, 0])
     precision = np.diag(1 / model.prior_variance_) + X.T @ X / model.noise_variance_
     assert_allclose(model.covariance_ @ precision, np.eye(30), atol=1e-9)
     assert np.linalg.matrix_rank(model.covariance_) == 30
@@ -161,6 +161,8 @@ def test_unusable_data_are_explained(line):
     for size in (1e-200, 1e200):
         with pytest.raises(ValueError, match="Column 1 of X varies on a scale"):
             flat.fit(np.tile(X * [1, size, 1], (200, 1)), np.tile(y, 200))
+    with pytest.raises(ValueError, match="relative to y"):
+        flat.fit(X * 1e-90, y * 1e90)
     with pytest.raises(ValueError, match="2 outputs"):
         flat.fit(X, y).partial_fit(X, np.c_[y, y])
     with pytest.raises(ValueError, match="Row 0 of X is so large"):

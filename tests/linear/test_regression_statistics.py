@@ -107,7 +107,7 @@ def test_sparse_and_dense_batches_mix_and_keep_a_large_offset():
 
 @pytest.mark.parametrize("spread", [1.0, 1e-2, 1e-4, 1e-9])
 def test_merged_roots_keep_the_digits_of_one_qr(spread):
-    """The spreads lead to one Cholesky pass, to two, and to Householder's QR."""
+    """The first two spreads allow Cholesky's method, and the others need QR."""
     generator = np.random.default_rng(0)
     table = generator.normal(size=(30_000, 1)) + spread * generator.normal(size=(30_000, 8))
     table[:, 3] = 5.0

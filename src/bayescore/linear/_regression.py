@@ -102,7 +102,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         prior_variance: ArrayLike | None = None,
         noise_variance: ArrayLike | None = None,
         groups: ArrayLike | None = None,
-        prior_df: float = 1.0,
+        prior_df: float = 3.0,
         standardize: bool = True,
         fit_intercept: bool = True,
         max_iter: int = 1000,
@@ -226,7 +226,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             earlier = None if reset else self.data_fingerprint_
             self.data_fingerprint_: str = inputs.fingerprint(Y, weights, earlier)
             limits = Limits(self.tol, self.max_iter, progress)
-            self._adopt(*update(total, settings, limits, pool), outputs)
+            self._adopt(*update(total, settings, limits), outputs)
         self._warn()
         return self
 
@@ -270,7 +270,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             warnings.warn(
                 f"prior='ard' kept {kept} columns for {n_rows:g} rows, so it has probably fitted "
                 "the noise, and its error bars are too narrow. Give noise_variance, or use "
-                "prior='student_t' or 'ridge'.",
+                "prior='student_t' or prior='ridge'.",
                 UserWarning,
                 stacklevel=4,
             )

@@ -46,8 +46,8 @@ class Ridge:
         self._vectors, self._eigenvalues = design.scaled(np.sqrt(pattern)).spectrum()
 
     def _grid(self, target: Target) -> Vector:
-        """Logs of the ratio, rising, from one that is as good as zero to all that could be best."""
-        total = max(target.values @ target.values, target.floor)
+        """Logs of the ratio, rising, from as good as zero to the most that could be best."""
+        total = max(float(target.values @ target.values), target.floor)
         if self._given:
             least, most = min(target.count, 1) / total / np.e, 1 / target.floor
         else:
@@ -116,7 +116,7 @@ def learn_groups(
 
         return value, gradient
 
-    total = max(target.values @ target.values, target.floor)
+    total = max(float(target.values @ target.values), target.floor)
     most = np.log1p(total / (target.noise or target.floor)) + 20
     box: Matrix = np.repeat([[np.log(_TIE / len(signals))], [most]], len(signals), axis=1)
     # The gradient vanishes with a variance or with the noise, as the shared fit's may have.

@@ -72,7 +72,7 @@ def solve(design: RegressionDesign, values: Vector, ratios: Vector) -> Solution:
     shrunk = along / (1 + eigenvalues)
     coef = ratios * design.transpose_times(vectors @ shrunk)
     root = vectors / np.sqrt(1 + eigenvalues)
-    return Solution(coef, np.log1p(eigenvalues).sum(), along @ shrunk + rest, root, None)
+    return Solution(coef, np.log1p(eigenvalues).sum(), float(along @ shrunk) + rest, root, None)
 
 
 @dataclass(frozen=True)

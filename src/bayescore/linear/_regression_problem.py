@@ -52,6 +52,18 @@ class Problem:
     targets: list[Target]
 
 
+def _check_sizes(sizes: Vector, labels: list[str], n_features: int) -> None:
+    """Squares of the columns, of the outputs and of the weights must all stay inside float64."""
+    used = np.flatnonzero(sizes[:n_features])
+    extremes = used[[np.argmax(sizes[used]), np.argmin(sizes[used])]] if len(used) else used
+    for j in extremes:
+        check_scale(labels[j], sizes[j])
+    for i in n_features + np.flatnonzero(sizes[n_features:]):
+        check_scale(labels[i], sizes[i])
+        for j in extremes:
+            check_scale(f"{labels[j]}, relative to y,", sizes[j] / sizes[i])
+
+
 def problem_of(total: Statistics, labels: list[str], intercept: bool, noise: Any) -> Problem:
     """``labels`` name the columns of the table, and ``noise`` has an entry for each output."""
     origin, shift, table = centred(total)
@@ -59,9 +71,7 @@ def problem_of(total: Statistics, labels: list[str], intercept: bool, noise: Any
     mean, spreads = origin + shift, table.norms() / root_weight
     spreads[spreads <= 4 * EPS * np.abs(mean)] = 0.0
     sizes, centre = (spreads, mean) if intercept else (np.hypot(spreads, mean), 0 * mean)
-    for extreme in (np.argmax(sizes), np.argmin(np.where(sizes > 0, sizes, np.inf))):
-        if sizes[extreme] != 0:
-            check_scale(labels[extreme], sizes[extreme])
+    _check_sizes(sizes, labels, n_features)
     table = table if intercept else uncentred(total)
     values: Matrix = table.columns(slice(n_features, None)).T * (sizes[n_features:, None] > 0)
     count = max(total.weight - intercept, 0.0)

@@ -28,10 +28,8 @@ from bayescore.linear._regression_design import (
 # Below these sizes the most accurate method costs too little to matter.
 _FEW_SPARSE_COLUMNS = 256
 _FEW_CELLS = 2**16
-# Cholesky's error is rounding times the squared condition number: here, 1e-11 at worst.
+# Cholesky's error is rounding times the squared norm of the inverse factor of unit columns.
 _SAFE_CONDITION = 300.0
-# Up to here, a second Cholesky pass is as accurate as Householder's QR.
-_MENDABLE_CONDITION = 1e6
 
 
 @dataclass(frozen=True)
@@ -77,36 +75,27 @@ def row_blocks(X: Any, n_outputs: int) -> list[slice]:
     return blocks(n_rows, max(BLOCK_CELLS // width, 4 * width))
 
 
-def _cholesky(rows: Matrix) -> tuple[Matrix, float]:
-    """The lower Cholesky factor of rowsᵀ rows, and its condition number at equal column sizes."""
+def _cholesky(rows: Matrix) -> Matrix | None:
+    """The upper Cholesky factor of rowsᵀ rows, unless it would lose digits that QR keeps."""
     factor = np.zeros((rows.shape[1],) * 2)
     dense.gram(rows, factor, transpose=True)
     sizes = np.sqrt(factor.diagonal())
-    empty = np.flatnonzero(sizes < 1e-100)
+    empty = np.flatnonzero(sizes < 1e-100)  # constant columns, unless their squares underflowed
     factor[empty, empty] = sizes[empty] = 1.0
     if rows[:, empty].any() or not sizes.max() < 1e150 or not dense.factorize(factor):
-        return factor, np.inf
-    # The Frobenius norm of the inverse bounds how much any column's rounding can grow.
+        return None
     inverse = factor / sizes[:, None]
     dense.invert_triangle(inverse)
-    return factor, float(np.linalg.norm(inverse))
+    factor[empty, empty] = 0.0
+    return factor.T if np.linalg.norm(inverse) < _SAFE_CONDITION else None
 
 
 def _root(rows: Matrix) -> Matrix:
-    """A root of rowsᵀ rows, by the fastest method that is accurate. Overwrites ``rows``."""
+    """A root of rowsᵀ rows, by the fastest method that is accurate."""
     if len(rows) <= rows.shape[1]:
         return rows
-    if rows.size > _FEW_CELLS:
-        constant = np.flatnonzero(~rows[:64].any(axis=0))
-        constant = constant[~rows[:, constant].any(axis=0)]
-        factor, condition = _cholesky(rows)
-        if _SAFE_CONDITION < condition < _MENDABLE_CONDITION:
-            dense.apply_triangle(factor, rows, inverse=True, transpose=True, right=True)
-            factor = factor @ _cholesky(rows)[0]
-        if condition < _MENDABLE_CONDITION:
-            factor[constant, constant] = 0.0
-            return factor.T
-    return triangle(rows)
+    factor = _cholesky(rows) if rows.size > _FEW_CELLS else None
+    return triangle(rows) if factor is None else factor
 
 
 def _dense_statistics(X: np.ndarray, Y: Matrix, weights: Vector) -> RegressionScatter:

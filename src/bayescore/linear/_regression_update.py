@@ -1,11 +1,11 @@
 """``update(total)``: from the statistics of all the rows to each output's posterior."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayescore._core.arrays import Indices, Vector
-from bayescore._core.workers import Workers
 from bayescore.linear._regression_ard import learn_relevance
 from bayescore.linear._regression_conjugate import (
     NormalInverseGamma,
@@ -13,7 +13,13 @@ from bayescore.linear._regression_conjugate import (
     fit_flat,
     with_intercept_prior,
 )
-from bayescore.linear._regression_learning import Limits, Ridge, learn_groups, learn_student
+from bayescore.linear._regression_learning import (
+    Learned,
+    Limits,
+    Ridge,
+    learn_groups,
+    learn_student,
+)
 from bayescore.linear._regression_posterior import Outcome, RegressionPosterior, solve
 from bayescore.linear._regression_problem import Problem, Target, problem_of
 from bayescore.linear._regression_statistics import Statistics
@@ -36,58 +42,60 @@ class Settings:
     labels: list[str]  # of the columns of X and then of y
 
 
-def _fit_learned(
-    problem: Problem, settings: Settings, limits: Limits, pool: Workers
-) -> list[Outcome]:
+def _learn(
+    problem: Problem, settings: Settings, limits: Limits
+) -> Iterator[tuple[Learned, Vector | None]]:
+    """For each output, the Gaussian prior, and Student's squared scales if it stands for them."""
     pattern, given = settings.prior_variance, settings.prior_variance is not None
     if pattern is None:
         spreads = np.where(problem.norms > 0, problem.norms, np.inf) / np.sqrt(problem.weight)
         pattern = spreads**-2.0 if settings.standardize else np.ones(len(spreads))
     ridge = None
-    if settings.prior != "student_t" and (
-        given or (settings.prior == "ridge" and settings.groups is None)
-    ):
-        ridge = Ridge(problem.design, pattern, given)  # one decomposition serves every output
-
-    def fit(target: Target) -> Outcome:
-        variances = None
-        if ridge is not None:
-            learned = ridge.learn(target)
-        elif settings.groups is not None:
-            learned = learn_groups(problem, target, pattern, settings.groups, limits)
-        elif settings.prior == "ard":
-            learned = learn_relevance(problem, target, limits)
+    for target in problem.targets:
+        if settings.prior == "student_t":
+            yield learn_student(problem, target, pattern, given, settings.prior_df, limits)
+        elif given and target.noise is not None:
+            yield Learned(pattern / target.noise, target.noise, []), None
+        elif not given and settings.groups is not None:
+            yield learn_groups(problem, target, pattern, settings.groups, limits), None
+        elif not given and settings.prior == "ard":
+            yield learn_relevance(problem, target, limits), None
         else:
-            df = settings.prior_df
-            learned, variances = learn_student(problem, target, pattern, given, df, limits)
-        ratios, noise, history, converged = learned
-        solution = solve(problem.design, target.values, ratios)
-        level_variance = 0.0
-        if settings.intercept:
-            # The mean of y is independent of the rest, and lies at the centre of its prior.
-            width = (_INTERCEPT_WIDTH * target.scale) ** 2
-            level_variance = 1 / (problem.weight / noise + 1 / width)
-            density = -np.log(2 * np.pi * (noise + problem.weight * width)) / 2
-            history = [value + density for value in history]
-        posterior = RegressionPosterior(
-            coef=solution.coef,
-            root=solution.root,
-            active=solution.active,
-            ratios=ratios,
-            level=target.level,
-            level_variance=level_variance,
-            noise=noise,
-            df=np.inf,
-        )
-        variances = pattern if given else ratios * noise if variances is None else variances
-        return Outcome(posterior, variances, history, converged)
-
-    return list(pool.map(fit, problem.targets))
+            ridge = ridge or Ridge(problem.design, pattern, given)  # it serves every output
+            yield ridge.learn(target)._replace(history=[]), None
 
 
-def update(
-    total: Statistics, settings: Settings, limits: Limits, pool: Workers
-) -> tuple[Problem, list[Outcome]]:
+def _condition(
+    problem: Problem, settings: Settings, target: Target, learned: Learned, scales: Vector | None
+) -> Outcome:
+    ratios, noise, history, converged = learned
+    solution = solve(problem.design, target.values, ratios)
+    # With nothing iterated, the evidence comes from the QR, which columns' sizes do not upset.
+    history = history or [target.log_evidence(solution.log_det, solution.misfit, noise)]
+    level_variance = 0.0
+    if settings.intercept:
+        # The mean of y is independent of the rest, and lies at the centre of its prior.
+        width = (_INTERCEPT_WIDTH * target.scale) ** 2
+        level_variance = 1 / (problem.weight / noise + 1 / width)
+        density = -np.log(2 * np.pi * (noise + problem.weight * width)) / 2
+        history = [value + density for value in history]
+    posterior = RegressionPosterior(
+        coef=solution.coef,
+        root=solution.root,
+        active=solution.active,
+        ratios=ratios,
+        level=target.level,
+        level_variance=level_variance,
+        noise=noise,
+        df=np.inf,
+    )
+    variances = settings.prior_variance
+    if variances is None:
+        variances = ratios * noise if scales is None else scales
+    return Outcome(posterior, variances, history, converged)
+
+
+def update(total: Statistics, settings: Settings, limits: Limits) -> tuple[Problem, list[Outcome]]:
     prior, labels, intercept = settings.prior, settings.labels, settings.intercept
     n_rows, n_outputs = total.weight, len(settings.noise)
     if isinstance(prior, NormalInverseGamma):
@@ -103,4 +111,5 @@ def update(
         )
     if prior == "flat":
         return problem, fit_flat(problem, labels, intercept)
-    return problem, _fit_learned(problem, settings, limits, pool)
+    fits = zip(problem.targets, _learn(problem, settings, limits), strict=True)
+    return problem, [_condition(problem, settings, target, *fit) for target, fit in fits]
