@@ -3,7 +3,7 @@
 import argparse
 
 import bayescore
-from peers import chain, gibbs, gp, hmm, mcmc
+from peers import chain, gibbs, gp, hmm, linear, mcmc
 from suite.data import regression
 
 WORKLOADS = {
@@ -13,6 +13,7 @@ WORKLOADS = {
         "gibbs": gibbs,
         "gp": gp,
         "hmm": hmm,
+        "linear": linear,
         "mcmc": mcmc,
     }.items()
     for workload in module.WORKLOADS

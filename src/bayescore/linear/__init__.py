@@ -2,5 +2,12 @@
 
 from bayescore.linear._glm import BayesianGLM
 from bayescore.linear._logistic import BayesianLogisticRegression
+from bayescore.linear._regression import BayesianLinearRegression
+from bayescore.linear._regression_conjugate import NormalInverseGamma
 
-__all__ = ["BayesianGLM", "BayesianLogisticRegression"]
+__all__ = [
+    "BayesianGLM",
+    "BayesianLinearRegression",
+    "BayesianLogisticRegression",
+    "NormalInverseGamma",
+]
