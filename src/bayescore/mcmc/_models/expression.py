@@ -309,7 +309,7 @@ def _dot(a: Any, b: Any) -> Expression:
 
 
 def _diag(a: Expression) -> Expression:
-    return np.eye(a.size) * a if a.ndim == 1 else a._picked(np.diag(a._cells))
+    return a * np.eye(a.size) if a.ndim == 1 else a._picked(np.diag(a._cells))
 
 
 def _clip(a: Any, low: Any, high: Any) -> Any:
