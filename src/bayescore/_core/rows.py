@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.columns import split_columns
+from bayescore._core.text import pack, stacked
 from bayescore._core.validation import as_floats, check_finite, per_row, unmasked
 
 
@@ -28,8 +30,8 @@ class Rows:
         return type(self)(self.X[which], self.y[which], self.weight[which], self.noise[which])
 
     def followed_by(self, other: Self) -> Self:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return type(self)(*map(np.concatenate, pairs))
+        inputs, *rest = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(stacked(*inputs), *map(np.concatenate, rest))
 
     def centred(self, intercept: float) -> Self:
         return replace(self, y=self.y - intercept)
@@ -90,8 +92,26 @@ def as_table(table: Any, name: str) -> np.ndarray:
     return array.reshape(len(array), -1)
 
 
+def _check_text(estimator: Any, kernel: Any, X: ArrayLike, *, reset: bool) -> Matrix:
+    columns = split_columns(X, vector=True)
+    outline = X if column_names(X) is not None else np.empty((0, len(columns)))
+    validate_data(estimator, outline, reset=reset, skip_check_array=True)
+    names = getattr(estimator, "feature_names_in_", None)
+    return pack(columns, kernel._text_columns(len(columns), names), names)
+
+
 def check_inputs(estimator: Any, X: ArrayLike, *, reset: bool) -> Matrix:
-    """Finite float64 inputs. Records, or checks against, the estimator's columns."""
+    """Finite float64 inputs. Records, or checks against, the estimator's columns.
+
+    If its kernel reads strings, they come packed into wider rows: see ``_core/text.py``.
+    """
+    kernel: Any = getattr(estimator, "kernel", None)
+    kernel = kernel if reset else getattr(estimator, "kernel_", kernel)
+    reads = kernel._kinds() if hasattr(kernel, "_kinds") else ()
+    if "strings" in reads:
+        return _check_text(estimator, kernel, X, reset=reset)
+    if "row numbers" in reads and np.ndim(X) == 1:
+        X = np.reshape(np.asarray(unmasked(X)), (-1, 1))
     _check_frame(X)
     array = as_floats(
         "X", validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.columns import split_columns
 from bayescore._core.memory import require_memory
+from bayescore._core.rows import column_names
+from bayescore._core.text import own_width, pack
 from bayescore._core.validation import as_finite
 from bayescore._core.workers import blocks
 from bayescore.kernels._slot import Slot
@@ -22,29 +25,65 @@ class Kernel(BaseEstimator, ABC):
     Use it for type checks. Methods with a leading underscore are the private contract between
     kernels and models, so subclasses outside the library are not supported. They take
     finite, C-ordered float64 points with all the model's columns. Gradients are with respect to
-    the logarithms of the hyperparameters, in the order of the slots.
+    the logarithms of the hyperparameters, in the order of the slots. If a kernel reads strings,
+    they are packed into the points, and two tables of points may differ in width.
     """
 
     def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> Matrix:
         """Return the matrix k(X[i], Y[j]); Y defaults to X."""
-        a = self._points("X", X)
-        b = a if Y is None else self._points("Y", Y)
-        if a.shape[1] != b.shape[1]:
-            raise ValueError(f"X has {a.shape[1]} columns and Y has {b.shape[1]}.")
+        kernel, a = self._ready("X", X)
+        b = a if Y is None else kernel._ready("Y", Y)[1]
+        if self._width(a) != self._width(b):
+            raise ValueError(f"X has {self._width(a)} columns and Y has {self._width(b)}.")
         require_memory(len(a) * len(b), "This kernel matrix", "Compute it in blocks of rows.")
         result = np.empty((len(a), len(b)))
-        for rows in blocks(len(a), 256):
-            self._fill(a[rows], b, result[rows])
+        # Each block reads the strings of Y anew, so those are taller.
+        for rows in blocks(len(a), 1024 if "strings" in self._kinds() else 256):
+            kernel._fill(a[rows], b, result[rows])
         return result
 
     def diag(self, X: ArrayLike) -> Vector:
         """Return k(X[i], X[i]) for each row."""
-        return self._diagonal(self._points("X", X))
+        kernel, points = self._ready("X", X)
+        return kernel._diagonal(points)
 
-    def _points(self, name: str, X: ArrayLike) -> Matrix:
-        points = as_finite(name, X, 2)
-        self._check_ready(points.shape[1])
-        return points
+    def _ready(self, name: str, X: ArrayLike) -> tuple["Kernel", Matrix]:
+        """X as points, and this kernel checked and bound to their columns."""
+        names, kinds = column_names(X), self._kinds()
+        if "strings" in kinds:
+            columns = split_columns(X, vector=True)
+            points = pack(columns, self._text_columns(len(columns), names), names)
+        elif "row numbers" in kinds and np.ndim(X) == 1:
+            points = as_finite(name, X, 1)[:, None]
+        else:
+            points = as_finite(name, X, 2)
+        kernel = self._bound(self._width(points), names)
+        kernel._check_ready(self._width(points))
+        return kernel, points
+
+    def _kinds(self) -> set[str]:
+        """What its parts read: "numbers", "strings", "row numbers" or "nothing"."""
+        return {leaf._reads for leaf in self._leaves()}
+
+    def _width(self, points: Matrix) -> int:
+        """How many columns the user gave."""
+        return own_width(points) if "strings" in self._kinds() else points.shape[1]
+
+    def _claims(self, n_columns: int, names: Any) -> dict[int, str]:
+        """The columns that hold something other than numbers, and what."""
+        return {
+            int(leaf._indices(n_columns, names)[0]): leaf._reads
+            for leaf in self._leaves()
+            if leaf._reads not in ("numbers", "nothing")
+        }
+
+    def _text_columns(self, n_columns: int, names: Any) -> list[int]:
+        return [j for j, kind in self._claims(n_columns, names).items() if kind == "strings"]
+
+    def _bound(self, n_columns: int, names: Any) -> Self:
+        """If some columns are not numbers, a copy in which each part lists the ones it reads."""
+        claims = self._claims(n_columns, names)
+        return self._with_columns(n_columns, names, claims) if claims else self
 
     def _block(self, a: Matrix, b: Matrix) -> Matrix:
         result = np.empty((len(a), len(b)))
@@ -63,6 +102,14 @@ class Kernel(BaseEstimator, ABC):
 
     def __rmul__(self, other: float) -> "Kernel":
         return _combine("Product", other, self)
+
+    @abstractmethod
+    def _leaves(self) -> list[Any]:
+        """The single kernels that it is made of."""
+
+    @abstractmethod
+    def _with_columns(self, n_columns: int, names: Any, claims: dict[int, str]) -> Self:
+        """The copy for ``_bound``."""
 
     @abstractmethod
     def _check_ready(self, n_columns: int) -> None:

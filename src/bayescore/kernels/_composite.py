@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,14 @@ class _Pair(Kernel):
             if not isinstance(part, Kernel):
                 raise ValueError(f"{name} must be a kernel from bayescore.kernels; got {part!r}.")
 
+    def _leaves(self) -> list[Any]:
+        self._check()
+        return self.left._leaves() + self.right._leaves()
+
+    def _with_columns(self, n_columns: int, names: Any, claims: dict[int, str]) -> Self:
+        parts = (self.left, self.right)
+        return type(self)(*(part._with_columns(n_columns, names, claims) for part in parts))
+
     def _check_ready(self, n_columns: int) -> None:
         self._check()
         self.left._check_ready(n_columns)
@@ -33,9 +41,9 @@ class _Pair(Kernel):
         """Share out the variance between the parts."""
 
     def _resolve(self, start: Start) -> tuple[Self, list[Slot]]:
-        self._check()
+        pair = self._bound(self._width(start.rows.X), start.names)
         parts, slots = [], []
-        for kernel, own_start in zip((self.left, self.right), self._starts(start), strict=True):
+        for kernel, own_start in zip((pair.left, pair.right), pair._starts(start), strict=True):
             part, own_slots = kernel._resolve(own_start)
             parts.append(part)
             slots += own_slots

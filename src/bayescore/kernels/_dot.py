@@ -167,6 +167,7 @@ class Constant(SingleKernel):
     """k(a, b) = variance: an unknown constant. The parameters are as for :class:`RBF`."""
 
     _hyperparameters = ("variance",)
+    _reads = "nothing"
 
     def __init__(
         self, variance: float | None = None, *, fixed: Fixed = (), bounds: Bounds = None

@@ -3,13 +3,13 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.columns import positions
 from bayescore._core.validation import as_floats
 from bayescore.kernels._base import Kernel
 from bayescore.kernels._slot import Slot, check_bounds, make_slot
@@ -31,6 +31,7 @@ class SingleKernel(Kernel):
     _per_column: ClassVar[tuple[str, ...]] = ()
     _may_be_zero: ClassVar[tuple[str, ...]] = ()
     _roles: ClassVar[dict[str, str]] = {}
+    _reads: ClassVar[str] = "numbers"
 
     columns: Columns = None
     fixed: Fixed
@@ -88,15 +89,7 @@ class SingleKernel(Kernel):
     def _indices(self, n_columns: int, names: list[str] | None = None) -> Indices:
         """The chosen columns' positions, checked against the hyperparameters' lengths."""
         wanted: Any = range(n_columns) if self.columns is None else self.columns
-        indices = []
-        for column in np.atleast_1d(np.array(wanted, dtype=object)):
-            if isinstance(column, str) and column in (names or ()):
-                column = (names or []).index(column)
-            numbered = isinstance(column, Integral) and not isinstance(column, bool)
-            if not (numbered and -n_columns <= column < n_columns):
-                known = f", named {names}" if names else ", without names"
-                raise ValueError(f"columns has {column!r}, but X has {n_columns} columns{known}.")
-            indices.append(column % n_columns)
+        indices = positions("columns", wanted, n_columns, names)
         if not indices or len(set(indices)) < len(indices):
             raise ValueError(f"columns must list one or more columns, each once; got {wanted!r}.")
         for name in self._per_column:
@@ -105,6 +98,27 @@ class SingleKernel(Kernel):
                     f"{type(self).__name__}'s {name} has {size} values for {len(indices)} columns."
                 )
         return np.array(indices, dtype=np.intp)
+
+    def _leaves(self) -> list[Any]:
+        return [self]
+
+    def _with_columns(self, n_columns: int, names: Any, claims: dict[int, str]) -> Self:
+        if self._reads == "nothing":
+            return self
+        kernel, kind = copy.copy(self), type(self).__name__
+        if self._reads == "numbers" and self.columns is None:
+            kernel.columns = [j for j in range(n_columns) if j not in claims]
+            if not kernel.columns:
+                raise ValueError(f"{kind} needs a column of numbers, and X has none to spare.")
+        kernel.columns = columns = kernel._indices(n_columns, names).tolist()
+        for j in columns:
+            # Row numbers are numbers too, for a kernel that asks for them by name.
+            if (claims.get(j) == "strings") != (self._reads == "strings"):
+                raise ValueError(
+                    f"Column {j} of X cannot hold both strings and numbers. Give {kind} other "
+                    "columns."
+                )
+        return kernel
 
     def _check_ready(self, n_columns: int) -> None:
         self._check()
@@ -118,7 +132,7 @@ class SingleKernel(Kernel):
 
     def _resolve(self, start: Start) -> tuple[Self, list[Slot]]:
         self._check()
-        columns = self._indices(start.rows.X.shape[1], start.names)
+        columns = self._indices(self._width(start.rows.X), start.names)
         kernel = copy.deepcopy(self)
         if self.columns is not None:
             kernel.columns = columns.tolist()

@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+_Array = NDArray[np.float64]
+
+class Words:
+    def __init__(self, a: _Array, b: _Array, column: int, length: int) -> None: ...
+    def squares(self) -> tuple[_Array, _Array]: ...
+    def products(self, out: _Array) -> None: ...
