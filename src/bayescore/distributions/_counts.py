@@ -1,10 +1,11 @@
 """The Poisson family, and the arithmetic that families of counts share."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from scipy.sparse import issparse
 from scipy.special import digamma, gammaln, xlogy
 
 from bayescore._core.arrays import Indices, Matrix
@@ -20,8 +21,19 @@ def log_factorial(counts: Matrix) -> Matrix:
     return gammaln(counts + 1)
 
 
+def log_factorial_sums(counts: Any) -> Matrix:
+    """Σ log x! along each row, as a column."""
+    if not issparse(counts):
+        return log_factorial(counts).sum(axis=1, keepdims=True)
+    logs = counts.copy()
+    logs.data = log_factorial(counts.data)
+    return logs.sum(axis=1)[:, None]
+
+
 def without_gaps(counts: Matrix) -> tuple[Matrix, np.ndarray | None]:
     """The counts with zero for NaN, and which cells were seen unless all were."""
+    if issparse(counts):
+        return counts, None
     seen = ~np.isnan(counts)
     return (counts, None) if seen.all() else (np.where(seen, counts, 0.0), seen)
 
@@ -29,7 +41,10 @@ def without_gaps(counts: Matrix) -> tuple[Matrix, np.ndarray | None]:
 def power_sums(counts: Matrix, logs: Matrix, out: Matrix) -> Matrix:
     """counts @ logs.T, where a count of zero makes nothing of a log of -inf."""
     never = logs == -np.inf
-    np.matmul(counts, np.where(never, 0.0, logs).T, out=out)
+    if issparse(counts):
+        out[:] = counts @ np.where(never, 0.0, logs).T
+    else:
+        np.matmul(counts, np.where(never, 0.0, logs).T, out=out)
     if never.any():
         out[counts @ never.T > 0] = -np.inf
     return out
@@ -67,12 +82,14 @@ class Poisson(Family):
         counts, seen = without_gaps(block.floats())
         power_sums(counts, self._logs(), out)
         out -= self._rates.sum(axis=1) if seen is None else seen @ self._rates.T
-        out -= log_factorial(counts).sum(axis=1, keepdims=True)
+        out -= log_factorial_sums(counts)
         return out
 
     def statistics(self, block: Block, weights: Matrix) -> Matrix:
         """The weighted counts, then the weights that went into each."""
         counts, seen = without_gaps(block.floats())
+        if issparse(counts):
+            return np.stack(np.broadcast_arrays(weights.T @ counts, weights.sum(axis=0)[:, None]))
         return weights.T @ np.stack([counts, np.ones_like(counts) if seen is None else seen])
 
     def updated(self, statistics: Matrix) -> Self:
@@ -112,6 +129,10 @@ class Poisson(Family):
     def posterior_std(self) -> dict[str, Matrix]:
         shape = np.inf if self._posterior is None else self._posterior[0]
         return {"lambdas": self._rates / np.sqrt(shape)}
+
+    def posterior(self) -> dict[str, Matrix]:
+        assert self._posterior is not None
+        return {"shape": self._posterior[0], "rate": self._posterior[1]}
 
     def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
         return MixturePredictive(weights, stats.poisson, self._rates[:, column])

@@ -246,6 +246,11 @@ class Covariances(Immutable):
         spare = dof - self._size - 1
         return np.where(spare > 0, self.variances * share(dof, spare), np.inf)
 
+    def posterior_dof(self) -> Matrix:
+        """The variational posterior's degrees of freedom, for each component and column."""
+        assert self._posterior_dof is not None
+        return self._per_column(self._posterior_dof)
+
     def n_free(self) -> int:
         each = self._size * (self._size + 1) // 2
         return 0 if self._method == "fixed" else math.prod(self._blocks.shape[:-2]) * each

@@ -72,6 +72,11 @@ class Probabilities(Immutable):
             gammas = generator.standard_gamma(shapes)
         return self.replaced(values=gammas / gammas.sum(axis=-1, keepdims=True), _posterior=None)
 
+    def concentration(self) -> Matrix:
+        """That of the variational posterior."""
+        assert self._posterior is not None
+        return self._posterior
+
     def assumption(self) -> Matrix:
         """The fixed values, or else the concentrations, which are zero at a structural zero."""
         return self.values if self._method == "fixed" else self._prior

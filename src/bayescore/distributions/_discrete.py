@@ -7,11 +7,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from scipy.sparse import issparse
 from scipy.special import logsumexp
 
 from bayescore._core.arrays import Indices, Lookup, Matrix
 from bayescore._native import families
-from bayescore.distributions._counts import log_factorial, power_sums, without_gaps
+from bayescore.distributions._counts import (
+    log_factorial,
+    log_factorial_sums,
+    power_sums,
+    without_gaps,
+)
 from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Block, Family, Setting, by_component
 from bayescore.distributions._mixture_predictive import MixturePredictive
@@ -47,6 +53,9 @@ class _Outcomes(Family):
 
     def posterior_std(self) -> dict[str, Matrix]:
         return {"emissionprob": self._probabilities.std()}
+
+    def posterior(self) -> dict[str, Matrix]:
+        return {"concentration": self._probabilities.concentration()}
 
 
 class Categorical(_Outcomes):
@@ -106,6 +115,9 @@ class Multinomial(_Outcomes):
     """p(x | k) = n! Π_d emissionprob[k, d]^x[d] / x[d]!, where n is the row's total.
 
     In a row with gaps, the missing cells count as one outcome that has the rest of ``n_trials``.
+    Without ``n_trials``, the seen cells are a multinomial of their own total m. Its factor
+    (1 - q)⁻ᵐ, where q is the chance of the missing cells, is a sum over all the counts that those
+    could have had, which makes them latent variables with a negative multinomial distribution.
     """
 
     def __init__(
@@ -133,21 +145,35 @@ class Multinomial(_Outcomes):
             logs = [logsumexp(np.where(seen[rows], -np.inf, row), axis=1) for row in self._logs]
         return rows, rest, np.transpose(logs)
 
+    def _seen_chances(self, counts: Matrix, seen: Matrix) -> tuple[Indices, Matrix, Matrix]:
+        """The rows that have gaps and counts, their totals, and 1 - q for each component."""
+        totals, chances = counts.sum(axis=1, keepdims=True), self._probabilities.effective()
+        rows = np.flatnonzero(~seen.all(axis=1) & (totals[:, 0] > 0))
+        # A posterior's effective chances add up to less than one.
+        return rows, totals[rows], seen[rows] @ chances.T + np.maximum(1 - chances.sum(axis=1), 0)
+
     def log_density(self, block: Block, out: Matrix) -> Matrix:
         counts, seen = without_gaps(block.floats())
         power_sums(counts, self._logs, out)
-        totals = counts.sum(axis=1, keepdims=True)
-        if seen is not None:
+        totals = counts.sum(axis=1)[:, None]
+        if seen is not None and self._n_trials is None:
+            rows, trials, chances = self._seen_chances(counts, seen)
+            out[rows] -= trials * np.log(chances)
+        elif seen is not None:
             rows, rest, logs = self._remainders(counts, seen)
             out[rows] += rest * logs - log_factorial(rest)
             totals[rows] += rest
-        out += log_factorial(totals) - log_factorial(counts).sum(axis=1, keepdims=True)
+        out += log_factorial(totals) - log_factorial_sums(counts)
         return out
 
     def statistics(self, block: Block, weights: Matrix) -> Matrix:
         counts, seen = without_gaps(block.floats())
         totals = weights.T @ counts
-        if seen is not None:
+        if seen is not None and self._n_trials is None:
+            rows, trials, chances = self._seen_chances(counts, seen)
+            draws = weights[rows] * trials / chances
+            totals += draws.T @ ~seen[rows] * self._probabilities.effective()
+        elif seen is not None:
             rows, rest, logs = self._remainders(counts, seen)
             for k, row in enumerate(self._logs):
                 gaps = np.where(seen[rows], -np.inf, row) - np.nan_to_num(logs[:, [k]])
@@ -179,7 +205,10 @@ def _pairs(chances: Matrix) -> Matrix:
 
 
 class Bernoulli(_Outcomes):
-    """Independent columns of 0 and 1, with P(x[d] = 1 | k) = emissionprob[k, d]."""
+    """Independent columns of 0 and 1, with P(x[d] = 1 | k) = emissionprob[k, d].
+
+    A sparse block needs probabilities that are neither 0 nor 1, as a posterior's are.
+    """
 
     def __init__(self, n_components: int, emissionprob: ArrayLike, setting: Setting) -> None:
         chances = by_component("emissionprob", emissionprob, (n_components,))
@@ -200,9 +229,15 @@ class Bernoulli(_Outcomes):
         return {"emissionprob": self._probabilities.std()[..., 1]}
 
     def log_density(self, block: Block, out: Matrix) -> Matrix:
+        if issparse(block.values):
+            zeros, ones = np.moveaxis(self._logs, -1, 0)
+            return np.add(block.values @ (ones - zeros).T, zeros.sum(axis=1), out=out)
         return power_sums(self._outcomes(block), self._logs.reshape(len(self._logs), -1), out)
 
     def statistics(self, block: Block, weights: Matrix) -> Matrix:
+        if issparse(block.values):
+            ones = weights.T @ block.values
+            return np.stack([np.maximum(weights.sum(axis=0)[:, None] - ones, 0), ones], axis=-1)
         return (weights.T @ self._outcomes(block)).reshape(self._logs.shape)
 
     def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 
 from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
 from bayescore._core.validation import as_floats
@@ -18,12 +19,17 @@ EMPTY = 1e-12
 
 
 class Block(NamedTuple):
-    """Rows of real numbers of any type. Covariates may be NaN only where all the values are."""
+    """Rows of real numbers of any type. Covariates may be NaN only where all the values are.
+
+    For a family of counts or of bits, the values may be a float64 CSR array without NaN.
+    """
 
     values: np.ndarray
     covariates: Matrix | None = None
 
     def floats(self) -> Matrix:
+        if issparse(self.values):
+            return self.values
         return np.ascontiguousarray(self.values, dtype=np.float64)
 
     def blank(self) -> np.ndarray:
@@ -196,6 +202,10 @@ class Family(Immutable, ABC):
     @abstractmethod
     def posterior_std(self) -> dict[str, Matrix]:
         """The variational posterior's standard deviations."""
+
+    def posterior(self) -> dict[str, Matrix]:
+        """The variational posterior's own parameters, as ``_compound.py`` takes them."""
+        raise NotImplementedError(f"{type(self).__name__} has no closed predictive distribution")
 
     @abstractmethod
     def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:

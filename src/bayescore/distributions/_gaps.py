@@ -55,12 +55,17 @@ class Gaps:
 
     def log_density(self, k: int, residuals: Matrix) -> Vector:
         """The marginal log density of the seen cells. ``residuals`` is filled in."""
+        peaks, squares = self.terms(k, residuals)
+        return peaks - squares / 2
+
+    def terms(self, k: int, residuals: Matrix) -> tuple[Vector, Vector]:
+        """That log density at the mean, and the squared Mahalanobis distance from it."""
         total = np.full(len(residuals), self._covariances.constants[k].sum())
         for rows, columns, which, spreads in self._fill(k, residuals):
             volumes = np.linalg.slogdet(spreads).logabsdet + columns.shape[1] * LOG_TWO_PI
             total[rows] += volumes[which] / 2
         white = residuals @ self._covariances.whiteners[k].T
-        return total - np.einsum("ij,ij->i", white, white) / 2
+        return total, np.einsum("ij,ij->i", white, white)
 
     def complete(self, k: int, residuals: Matrix, weights: Vector) -> Matrix:
         """Fill ``residuals`` in, and return the weighted sum of the gaps' covariances."""

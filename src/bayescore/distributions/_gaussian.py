@@ -173,6 +173,10 @@ class Gaussian(Family):
         variances = self._covariances.expected_variances() / self._posterior_weight
         return {"means": np.sqrt(variances).reshape(self._shape)}
 
+    def posterior(self) -> dict[str, Matrix]:
+        weight, dof = np.asarray(self._posterior_weight), self._covariances.posterior_dof()
+        return self.parameters() | {"weight": weight, "dof": dof}
+
     def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
         spreads = np.sqrt(self._covariances.variances[:, column])
         return MixturePredictive(weights, stats.norm, self._means[:, column], spreads)

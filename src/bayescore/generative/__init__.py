@@ -1,3 +1,6 @@
-"""Classifiers that model each class's rows."""
+"""Classifiers that model each class's rows. See docs/generative-classifiers.md."""
 
-__all__: list[str] = []
+from bayescore.generative._gaussian import GaussianClassifier
+from bayescore.generative._naive import NaiveBayes
+
+__all__ = ["GaussianClassifier", "NaiveBayes"]
