@@ -25,15 +25,15 @@ def scatter(X):
     return centred.T @ centred + 0.3 * len(X) / (0.3 + len(X)) * np.outer(gap, gap)
 
 
-def wishart_evidence(*classes):
+def wishart_evidence(*classes, dof=5.5):
     """Of classes that share one covariance."""
     n, d = sum(map(len, classes)), classes[0].shape[1]
     scale = 2 * np.eye(d) + sum(map(scatter, classes))
     return (
-        multigammaln((5.5 + n) / 2, d)
-        - multigammaln(5.5 / 2, d)
-        + 5.5 / 2 * d * np.log(2)
-        - (5.5 + n) / 2 * np.linalg.slogdet(scale)[1]
+        multigammaln((dof + n) / 2, d)
+        - multigammaln(dof / 2, d)
+        + dof / 2 * d * np.log(2)
+        - (dof + n) / 2 * np.linalg.slogdet(scale)[1]
         - n * d / 2 * np.log(np.pi)
         + sum(d / 2 * np.log(0.3 / (0.3 + len(X))) for X in classes)
     )
@@ -51,6 +51,15 @@ def test_gaussian_evidence():
         model = GaussianClassifier(covariance_type=kind, **PRIOR).fit(X, Y)
         assert model.evidence_kind_ == "exact"
         assert model.log_evidence_ == pytest.approx(LABELS + value, rel=1e-12)
+
+
+def test_evidence_of_many_columns_with_weights():
+    X, counts = np.random.default_rng(0).normal(size=(24, 30)), np.arange(24) // 3 % 4
+    options = PRIOR | {"dof_prior": 35, "class_prior": [1 / 3] * 3}
+    classes = [X[k == Y].repeat(counts[k == Y], axis=0) for k in range(3)]
+    expected = sum(wishart_evidence(each, dof=35) for each in classes) - 36 * np.log(3)
+    model = GaussianClassifier(**options).fit(X, Y, counts)
+    assert model.log_evidence_ == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("kind", ["full", "tied"])
@@ -74,7 +83,7 @@ def test_missing_cells_are_marginals_of_the_student_t(kind):
 
 def test_discrete_evidence_and_predictions():
     X = np.random.default_rng(0).poisson(2, (24, 3))
-    new = np.array([[4, 0, 1], [2, np.nan, 3]])
+    new = np.array([[4, 0, 1], [2, np.nan, 3], [16, 17, 900]])
     poisson = NaiveBayes(distributions="poisson", lambdas_prior=1.5, lambdas_weight=0.5).fit(X, Y)
     counts = NaiveBayes(distributions="multinomial", concentration=0.5).fit(X, Y)
     sums = np.array([X[k == Y].sum(axis=0) for k in range(3)])
@@ -88,7 +97,9 @@ def test_discrete_evidence_and_predictions():
         seen = ~np.isnan(row)
         expected = stats.nbinom.logpmf(row[seen], 1.5 + sums[:, seen], 8.5 / 9.5).sum(axis=1)
         assert_allclose(poisson.predict_joint_log_proba([row])[0], expected - np.log(3))
-        expected = stats.dirichlet_multinomial.logpmf(row[seen], 0.5 + sums[:, seen], 5)
+        expected = stats.dirichlet_multinomial.logpmf(
+            row[seen], 0.5 + sums[:, seen], row[seen].sum()
+        )
         assert_allclose(counts.predict_joint_log_proba([row])[0], expected - np.log(3))
 
 

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, issparse
 from scipy.special import betaln, gammaln
 
 from bayescore._core.arrays import Matrix
+from bayescore._native import dense, families
 from bayescore._native import student as native
 from bayescore.distributions._counts import log_factorial_sums, without_gaps
 from bayescore.distributions._covariance import Covariances
@@ -19,6 +20,8 @@ from bayescore.distributions._family import Block, Setting
 from bayescore.distributions._gaps import Gaps
 
 LogDensity = Callable[[Any], Matrix]
+
+_SMALL = 16
 
 
 def _log_rising(start: Matrix, steps: Any) -> Matrix:
@@ -30,12 +33,18 @@ def _log_rising(start: Matrix, steps: Any) -> Matrix:
 def _rising_sums(counts: Any, starts: Matrix) -> Matrix:
     """Σ_d log_rising(starts[k, d], counts[i, d]), once for each distinct column and count."""
     counts = csr_array(counts)
-    values = np.unique(counts.data)
-    keys = counts.indices.astype(np.intp) * len(values) + values.searchsorted(counts.data)
-    pairs, which = np.unique(keys, return_inverse=True)
-    columns, places = np.divmod(pairs, max(len(values), 1))
-    table = _log_rising(starts.T[columns], values[places, None])
-    shape = counts.shape[0], len(pairs)
+    columns, steps = counts.indices.astype(np.intp), counts.data
+    # Small counts find their like without a sort; each large one is a pair of its own.
+    keys = columns * _SMALL + steps.astype(np.intp) - 1
+    large, room = steps > _SMALL, starts.shape[1] * _SMALL
+    keys[large] = np.arange(room, room + np.count_nonzero(large))
+    holders = np.full(room + np.count_nonzero(large), -1)
+    holders[keys] = np.arange(len(keys))
+    which, holders = np.cumsum(holders >= 0)[keys] - 1, holders[holders >= 0]
+    bases, several = starts.T[columns[holders]], steps[holders] > 1
+    table = np.log(bases)
+    table[several] = _log_rising(bases[several], steps[holders[several], None])
+    shape = counts.shape[0], len(holders)
     return csr_array((np.ones(len(keys)), which, counts.indptr), shape) @ table
 
 
@@ -57,20 +66,37 @@ def student(means: Matrix, covars: Matrix, weight: Matrix, dof: Matrix) -> LogDe
     """A Gaussian with a full or tied covariance: a multivariate t of dof - D + 1 degrees."""
     (n_components, n_columns), tied = means.shape, covars.ndim == 2
     shapes = Covariances("tied" if tied else "full", (n_components,), n_columns, covars, Setting())
-    whiteners, peaks = shapes.whiteners, shapes.constants.sum(axis=1)
+    whiteners, peaks = np.ascontiguousarray(shapes.whiteners), shapes.constants.sum(axis=1)
     stretch, degrees = (dof * (1 + 1 / weight))[:, 0], dof[:, 0] - n_columns + 1
     sizes = np.arange(n_columns + 1)[:, None]
     # What turns the Gaussian's peak into the t's, for each number of seen cells.
     lifts = _log_rising(degrees / 2, sizes / 2) - sizes / 2 * np.log(stretch / 2)
 
+    def whitened(values: Matrix, k: int) -> Matrix:
+        gaps = np.subtract(values, means[k], order="C")
+        dense.apply_triangle(whiteners[k], gaps, transpose=True, right=True)
+        return gaps
+
+    def distances(values: Matrix) -> Matrix:
+        """Squared Mahalanobis distances, for the rows without a gap."""
+        squares = np.empty((len(values), n_components))
+        if tied:
+            # Whitened once, the components are spheres.
+            ones, zeros = np.ones_like(means), np.zeros((n_components, n_columns + 1))
+            spheres = families.Quadratic(
+                np.hstack([whitened(means, 0), ones, zeros]), n_columns, False
+            )
+            spheres.fill(whitened(values, 0), squares)
+            return np.negative(squares, out=squares)
+        for k in range(n_components):
+            white = whitened(values, k)
+            squares[:, k] = np.einsum("ij,ij->i", white, white)
+        return squares
+
     def log_density(values: Matrix) -> Matrix:
         missing = np.isnan(values)
         n_seen = n_columns - missing.sum(axis=1)
-        tops, squares = lifts[n_seen] + peaks, np.empty((len(values), n_components))
-        common = (values - means[0]) @ whiteners[0].T if tied else values
-        for k, (mean, whitener) in enumerate(zip(means, whiteners, strict=True)):
-            white = common - whitener @ (mean - means[0]) if tied else (values - mean) @ whitener.T
-            squares[:, k] = np.einsum("ij,ij->i", white, white)
+        tops, squares = lifts[n_seen] + peaks, distances(values)
         if len(partial := np.flatnonzero((n_seen > 0) & (n_seen < n_columns))):
             gaps = Gaps(missing[partial], shapes)
             for k, mean in enumerate(means):

@@ -112,6 +112,21 @@ class Gaussian(Family):
             floored=covariances.floored,
         )
 
+    def total_log_density(self, statistics: Moments, gatherer: Self) -> float:
+        """The weighted sum of ``log_density`` over rows, from the statistics that another took.
+
+        Under a full or tied covariance, the rows must be whole or blank.
+        """
+        count, shift, scatter = statistics
+        scatter = scatter + statistics.squares(count, shift - (self._means - gatherer._means))
+        covariances = self._covariances
+        if covariances.dense:
+            squares = covariances.whiteners @ scatter * covariances.whiteners
+        else:
+            squares = scatter / covariances.variances
+        constants = covariances.constants - 0.5 / self._posterior_weight
+        return float((count * constants).sum() - squares.sum() / 2)
+
     def completed(self, block: Block, components: Indices, generator: np.random.Generator) -> Block:
         if not self._covariances.dense:
             return block

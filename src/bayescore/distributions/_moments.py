@@ -10,6 +10,8 @@ from bayescore._core.scale import check_scale
 from bayescore._native import families
 from bayescore.distributions._family import EMPTY, Columns, share
 
+_WIDE = 24  # columns from which rows that each have one component are worth sorting by it
+
 
 class Moments(NamedTuple):
     """For each component and column: the weight, the mean less a centre, and the scatter.
@@ -34,8 +36,22 @@ class Moments(NamedTuple):
         return type(self)(count, self.shift + part * gap, self.scatter + other.scatter + between)
 
 
+def _sorted_sums(values: Matrix, weights: Matrix, centres: Matrix) -> Matrix:
+    """The sums of ``families.moments``, by a matrix product over each component's own rows."""
+    sums = np.empty((len(centres), 2 + values.shape[1], values.shape[1]))
+    for own, column, centre in zip(sums, weights.T, centres, strict=True):
+        rows = np.flatnonzero(column)
+        roots = np.sqrt(column[rows])
+        gaps = (values[rows] - centre) * roots[:, None]
+        own[0], own[1], own[2:] = column.sum(), roots @ gaps, gaps.T @ gaps
+    return sums
+
+
 def _one_pass(values: Matrix, weights: Matrix, centres: Matrix, dense: bool) -> Moments:
-    sums = families.moments(values, weights, centres, dense)
+    if dense and values.shape[1] >= _WIDE and np.count_nonzero(weights) <= len(weights):
+        sums = _sorted_sums(values, weights, centres)
+    else:
+        sums = families.moments(values, weights, centres, dense)
     about = Moments(sums[:, 0], share(sums[:, 1], sums[:, 0]), sums[:, 2:] if dense else sums[:, 2])
     return about._replace(scatter=about.scatter - about.squares(about.weight, about.shift))
 

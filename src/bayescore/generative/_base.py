@@ -169,7 +169,8 @@ class GenerativeClassifier(ClassifierMixin, BaseEstimator, ABC):
     def _learn(self, parts: list[Part], data: Data, pool: Workers, progress: Progress) -> Climb:
         families, kept = [family for *_, family in parts], data.weight > 0
         cuts = pieces(data.groups, len(kept), data.n_classes)
-        learner = Learner(self._classes(data.n_classes), families, data, cuts, pool).from_labels()
+        start = Learner(self._classes(data.n_classes), families, data, cuts, pool)
+        learner = start.updated(statistics := start.label_statistics())
         unlabelled = (data.codes[kept] < 0).any()
         exact = not unlabelled and not any(
             key in ("full", "tied", "multinomial") and group.has_partial_rows(kept)
@@ -177,15 +178,15 @@ class GenerativeClassifier(ClassifierMixin, BaseEstimator, ABC):
         )
         self.evidence_kind_ = "exact" if exact else "lower bound"
         if exact:
-            return Climb(learner, None, [learner.objective()], converged=True)
+            return Climb(learner, statistics, [learner.evidence(statistics, start)], converged=True)
         if unlabelled:
             # The bound is so hard on a class of few labels that the others would take all rows.
             pairs = zip(parts, learner.families, strict=True)
             densities = [_PREDICTIVES[key](**family.posterior()) for (_, key, _), family in pairs]
             learner = learner.from_predictions(densities)
         size = sum(group.cells().size for group in data.groups) * data.weight.mean()
-        limits = {"tol": self.tol, "max_iter": self.max_iter, "n_values": int(size) + 1}
-        return climb(learner, report=progress.step, **limits)
+        limits = {"max_iter": self.max_iter, "n_values": int(size) + 1}
+        return climb(learner, tol=self.tol, report=progress.step, **limits)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Find the posterior of the parameters, and of the classes of unlabelled rows.
@@ -251,7 +252,9 @@ class GenerativeClassifier(ClassifierMixin, BaseEstimator, ABC):
     def _predicted(self, X: ArrayLike, finish: Callable[[Matrix], Any]) -> np.ndarray:
         """``finish`` of the joint log densities, a block at a time."""
         check_is_fitted(self)
-        table, groups, densities = self._table(X, reset=False), [], []
+        table = self._table(X, reset=False)
+        groups: list[Group] = []
+        densities: list[LogDensity] = []
         classes: Vector = np.log(self.class_prior_)
 
         def predict(rows: slice) -> np.ndarray:

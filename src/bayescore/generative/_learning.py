@@ -16,6 +16,7 @@ from bayescore._core.workers import Workers
 from bayescore.distributions._compound import LogDensity
 from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Block, Family
+from bayescore.distributions._gaussian import Gaussian
 from bayescore.generative._data import Data, Group
 
 
@@ -81,7 +82,7 @@ class Learner:
             return [value, shares.sum(axis=0), *own]
 
         def merge(first: list[Any], second: list[Any]) -> list[Any]:
-            merges = [np.add, np.add, *(family.merge for family in self.families)]
+            merges: list[Any] = [np.add, np.add, *(family.merge for family in self.families)]
             return [each(a, b) for each, a, b in zip(merges, first, second, strict=True)]
 
         value, *totals = self.workers.total(statistics, merge, self.pieces)
@@ -90,9 +91,27 @@ class Learner:
     def _penalty(self) -> float:
         return float(self.classes.penalty() + sum(family.penalty() for family in self.families))
 
-    def from_labels(self) -> Self:
-        """Updated by the labelled rows alone."""
-        return self.updated(self._gather(lambda rows: (0.0, self._labelled(rows)))[1])
+    def label_statistics(self) -> Any:
+        """Those of the labelled rows alone."""
+        return self._gather(lambda rows: (0.0, self._labelled(rows)))[1]
+
+    def evidence(self, statistics: Any, gatherer: Self) -> float:
+        """The objective if nothing is unknown. Gaussians then need no second pass over the rows."""
+        counts, *own = statistics
+        total = self._penalty() + counts @ self.classes.logs()
+        for family, earlier, part, group, density in zip(
+            self.families, gatherer.families, own, self.data.groups, self._densities(), strict=True
+        ):
+            if isinstance(family, Gaussian) and isinstance(earlier, Gaussian):
+                total += family.total_log_density(part, earlier)
+            else:
+                total += sum(self.workers.map(partial(self._own, group, density), self.pieces))
+        return float(total)
+
+    def _own(self, group: Group, density: LogDensity, rows: slice) -> float:
+        """The log density of the rows in their own classes."""
+        logs = density(group.block(rows))
+        return float(self.data.weight[rows] @ logs[np.arange(len(logs)), self.data.codes[rows]])
 
     def from_predictions(self, densities: list[LogDensity]) -> Self:
         """Updated by all rows, with the unknown classes as ``densities`` predict them."""

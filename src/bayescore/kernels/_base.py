@@ -15,6 +15,7 @@ from bayescore._core.rows import column_names
 from bayescore._core.text import own_width, pack
 from bayescore._core.validation import as_finite
 from bayescore._core.workers import blocks
+from bayescore._native import dense
 from bayescore.kernels._slot import Slot
 from bayescore.kernels._start import Start
 
@@ -39,7 +40,10 @@ class Kernel(BaseEstimator, ABC):
         result = np.empty((len(a), len(b)))
         # Each block reads the strings of Y anew, so those are taller.
         for rows in blocks(len(a), 1024 if "strings" in self._kinds() else 256):
-            kernel._fill(a[rows], b, result[rows])
+            stop = rows.stop if Y is None else len(b)
+            kernel._fill(a[rows], b[:stop], result[rows, :stop])
+        if Y is None:
+            dense.mirror(result)
         return result
 
     def diag(self, X: ArrayLike) -> Vector:
