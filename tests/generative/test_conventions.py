@@ -168,6 +168,14 @@ def test_the_fingerprint_covers_inputs_labels_and_measure():
 ROWS, LABELS = np.array([[0.0, 1], [1, 2], [0, 3], [1, 0]]), [0, 1, 0, 1]
 
 
+@gaussians
+def test_dates_and_overflow_are_refused(model):
+    with pytest.raises(ValueError, match="Column 'day' of X holds dates"):
+        clone(model).fit(pd.DataFrame({"day": pd.date_range("2020", periods=4)}), LABELS)
+    with pytest.raises(ValueError, match="Row 1 of X is so large"):
+        clone(model).fit(ROWS, LABELS).predict([[0, 0], [0, 1e200]])
+
+
 @pytest.mark.parametrize(
     ("options", "X", "y", "message"),
     [
@@ -185,6 +193,7 @@ ROWS, LABELS = np.array([[0.0, 1], [1, 2], [0, 3], [1, 0]]), [0, 1, 0, 1]
         ({}, ROWS + np.array([0, np.nan]), LABELS, "Column 1 of X has no value"),
         ({}, ROWS * 1e200, LABELS, "Rescale it"),
         ({}, ROWS * 1e-200, LABELS, "Rescale it"),
+        ({}, ROWS, ["a", 2, "a", 2], "both strings and numbers"),
         ({}, ROWS, [-1] * 4, "no labelled row"),
         ({}, ROWS, [0, -1, 0, -1], "only one class"),
         ({"class_prior": [1, 0]}, ROWS, LABELS, "positive probability for each"),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayescore._native.layout cimport require
-from bayescore._native.simd cimport LANES, vec, vload, vlog1p, vmin, vsplat, vsum, vwhere_less
+from bayescore._native.simd cimport LANES, vec, vload, vlog1p, vsplat, vsum, vwhere_less
 
 
 def tails(
@@ -12,7 +12,7 @@ def tails(
 ):
     """Σ_d powers[k, d] log(1 + (scales[k, d] (x[i, d] - centres[k, d]))²), for each i and k.
 
-    A NaN in x leaves out its column. A square is capped at 1e300.
+    A NaN in x leaves out its column. A square that overflows makes the sum NaN.
     """
     cdef Py_ssize_t n = x.shape[0], columns = x.shape[1], components = centres.shape[0], i, k, d
     require(
@@ -38,6 +38,6 @@ def tails(
                     z = vload(&row[0, d * LANES]) - vload(&p[0, k, d * LANES])
                     z = z * vload(&p[1, k, d * LANES])
                     z = vwhere_less(vsplat(0.0), vload(&row[1, d * LANES]), z * z, vsplat(0.0))
-                    total = vload(&p[2, k, d * LANES]) * vlog1p(vmin(z, vsplat(1e300))) + total
+                    total = vload(&p[2, k, d * LANES]) * vlog1p(z) + total
                 out[i, k] = vsum(total)
     return result

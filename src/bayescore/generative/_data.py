@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.rows import _check_frame
 from bayescore._core.validation import check_finite, place, unmasked
 from bayescore._core.workers import blocks
 
@@ -65,6 +66,7 @@ def pieces(groups: list[Group], n_rows: int, n_classes: int) -> list[slice]:
 
 def check_numbers(estimator: Any, X: Any, *, reset: bool, sparse: bool) -> Any:
     """A float64 table, dense or CSR, in which NaN is a missing cell."""
+    _check_frame(X)
     table = validate_data(
         estimator,
         unmasked(X),
@@ -149,8 +151,11 @@ def learn_classes(estimator: Any, y: ArrayLike | None, weight: Vector) -> Indice
             "y has no labelled row of positive weight: each is NaN, None or unlabeled_value="
             f"{estimator.unlabeled_value!r}. Label at least one row of each class."
         )
-    if known.dtype == object and not isinstance(known[0], str):
-        known = np.array(known.tolist())
+    if known.dtype == object:
+        strings = {isinstance(label, str) for label in known}
+        if len(strings) > 1:
+            raise ValueError("y has both strings and numbers as labels. Make them all one kind.")
+        known = known if True in strings else np.array(known.tolist())
     check_classification_targets(known)
     codes = np.full(len(labels), -1)
     estimator.classes_, codes[~unknown] = np.unique(known, return_inverse=True)
