@@ -3,13 +3,14 @@
 import argparse
 
 import bayescore
-from peers import chain, gibbs, gp, hmm, linear, mcmc
+from peers import chain, generative, gibbs, gp, hmm, linear, mcmc
 from suite.data import regression
 
 WORKLOADS = {
     f"{family}.{workload.__name__}": workload
     for family, module in {
         "chain": chain,
+        "generative": generative,
         "gibbs": gibbs,
         "gp": gp,
         "hmm": hmm,

@@ -18,7 +18,9 @@ _MODULES = (
     "inducing",
     "machine",
     "nuts",
+    "spectrum",
     "stationary",
+    "student",
     "walkers",
 )
 
