@@ -1,0 +1,166 @@
+"""What the relevance vector regressor and classifier share."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.progress import Progress
+from bayescore._core.rows import Rows, check_inputs
+from bayescore._core.validation import check_choice, check_count, check_number
+from bayescore._core.workers import blocks, workers
+from bayescore.kernels import RBF, Kernel
+from bayescore.kernels._start import Start
+from bayescore.linear._rvm_basis import Basis
+from bayescore.linear._rvm_learning import Learner, Space
+from bayescore.linear._rvm_sequential import Fit
+
+
+def merged(rows: Rows) -> Rows:
+    """Sorted rows with each copy folded into a weight, so that order and copies change nothing."""
+    table = np.column_stack([rows.X, rows.y]) + 0.0
+    _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return replace(rows[first], weight=np.bincount(group.ravel(), rows.weight))
+
+
+class BaseRVM(BaseEstimator):
+    """Output k is ``_level[k] + (kernel(x, vectors) - _offsets) @ dual_coef_[k]``.
+
+    The posterior covariance of each output's level and weights, in turn, is ``_root.T @ _root``.
+    """
+
+    kernel: Kernel | None
+    optimize: bool
+    fit_intercept: bool
+    max_iter: int
+    tol: float
+    n_jobs: int | None
+    verbose: bool
+
+    def _check_options(self) -> None:
+        if not isinstance(self.kernel, Kernel | None):
+            raise ValueError(f"kernel must come from bayescore.kernels; got {self.kernel!r}.")
+        for name in ("optimize", "fit_intercept"):
+            check_choice(name, getattr(self, name), (True, False))
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol)
+
+    def _select(
+        self, rows: Rows, indices: Indices, empty: Callable[[Basis], Fit], *, real_copies: bool
+    ) -> Fit:
+        """Learn the kernel and choose the relevance vectors.
+
+        Unless copies of a row are known to be ``real_copies``, the kernel is learned without them.
+        """
+        points, first = np.unique(rows.X + 0.0, axis=0, return_index=True)
+        lessons = distinct = merged(rows)
+        if not real_copies and len(points) == len(distinct) and distinct.weight.max() > 1:
+            # Readings that agree to the last bit would reward a kernel that interpolates them.
+            lessons = replace(distinct, weight=np.minimum(distinct.weight, 1.0))
+        names = getattr(self, "feature_names_in_", None)
+        start = Start(distinct, 1.0, self.fit_intercept, None if names is None else list(names))
+        space = Space(*(RBF() if self.kernel is None else self.kernel)._resolve(start))
+        with workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
+            learner = Learner(empty, self.fit_intercept, self.tol, self.max_iter, pool, progress)
+            try:
+                if not (self.optimize and space.free.any()):
+                    climb = learner.fit(space.kernel, points, distinct)
+                else:
+                    climb = learner.learn(space, points, lessons)
+                    if lessons is not distinct:
+                        kernel, learned = climb.fit.basis.kernel, climb.converged
+                        climb = learner.fit(kernel, points, distinct)
+                        climb.converged &= learned
+            except OverflowError:
+                raise ValueError(
+                    f"{space.kernel!r} overflows on X. Give hyperparameters nearer the scale of "
+                    "the data, or leave them as None."
+                ) from None
+        self.history_, self.converged_ = np.array(climb.history), climb.converged
+        self.n_iter_ = len(self.history_)
+        self._adopt(climb.fit, indices[first])
+        return climb.fit
+
+    def _adopt(self, fit: Fit, sources: Indices) -> None:
+        """Keep the posterior, for the kernel's own values. ``sources`` are the points' rows."""
+        basis = fit.basis
+        outputs, functions = np.divmod(fit.active, len(basis))
+        chosen = np.setdiff1d(functions, 0)
+        chosen = chosen[np.argsort(sources[chosen - 1])]
+        places = np.zeros(len(basis), np.intp)
+        places[chosen] = np.arange(1, len(chosen) + 1)
+        scales = basis.inverse_scales[functions]
+
+        def spread_out(values: Matrix) -> Matrix:
+            result = np.zeros((*values.shape[:-1], fit.n_outputs, len(chosen) + 1))
+            result[..., outputs, places[functions]] = values * scales
+            return result
+
+        mean = spread_out(fit.mean)
+        self.kernel_ = copy.deepcopy(basis.kernel)
+        self.relevance_ = sources[chosen - 1]
+        self.relevance_vectors_ = basis.points[chosen - 1]
+        self.dual_coef_, self._level = mean[:, 1:].copy(), mean[:, 0].copy()
+        self.prior_variance_ = spread_out(fit.variance * scales)[:, 1:].copy()
+        self._offsets = basis.offsets[chosen]
+        self._root = spread_out(fit.root)
+
+    def _warn_unless_converged(self) -> None:
+        if not self.converged_:
+            warnings.warn(
+                f"{type(self).__name__} stopped before the evidence settled to tol={self.tol}. "
+                f"Raise max_iter (now {self.max_iter}) or tol.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_root")
+
+    @property
+    def covariance_(self) -> Matrix:
+        """The posterior covariance of the intercept and then the weights, output by output."""
+        check_is_fitted(self)
+        root = self._root.copy()
+        root[..., 0] -= root[..., 1:] @ self._offsets
+        root = root.reshape(len(root), root.shape[1] * root.shape[2])
+        return root.T @ root
+
+    def _inputs(self, X: ArrayLike) -> Matrix:
+        check_is_fitted(self)
+        return check_inputs(self, X, reset=False)
+
+    def _design(self, X: Matrix) -> Matrix:
+        """The constant and the centred basis functions, one a row."""
+        design = np.ones((len(self._offsets) + 1, len(X)))
+        if len(self._offsets):
+            self.kernel_._fill(self.relevance_vectors_, X, design[1:])
+        design[1:] -= self._offsets[:, None]
+        return design
+
+    def _in_blocks(
+        self, X: Matrix, predict: Callable[[Matrix], Matrix], shape: tuple[int, ...], width: int
+    ) -> Matrix:
+        """Results of this shape a row, from a function that needs ``width`` values a row."""
+        result = np.empty((len(X), *shape))
+
+        def fill(rows: slice) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                result[rows] = predict(X[rows])
+
+        with workers(self.n_jobs) as pool:
+            pool.each(fill, blocks(len(X), max(2**18 // width, 64)))
+        if not np.isfinite(result).all():
+            row = np.argwhere(~np.isfinite(result))[0, 0]
+            raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
+        return result
+
+    def _means(self, design: Matrix) -> Vector:
+        return self._level + design[1:].T @ self.dual_coef_.T
