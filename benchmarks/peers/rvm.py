@@ -30,17 +30,22 @@ def regression_fit(repeats):
         seconds, models = race(contestants, repeats)
     report("RVM regression, 2,000 rows", seconds)
     ours, peer = models.values()
+    # fastrvm's alpha_ is each precision over the fourth power of its function's norm.
+    squares = (rbf_kernel(X, X[peer.relevance_], gamma=GAMMA) ** 2).sum(axis=0)
     evidences = [
         _evidence(X, y, ours.relevance_, ours.prior_variance_, ours.noise_variance_),
-        _evidence(X, y, peer.relevance_, 1 / peer.alpha_.ravel(), 1 / peer.beta_),
+        _evidence(X, y, peer.relevance_, 1 / peer.alpha_.ravel() / squares**2, 1 / peer.beta_),
     ]
     for (name, model), evidence in zip(models.items(), evidences, strict=True):
         rmse = np.sqrt(np.mean((model.predict(data.X_test) - data.y_test) ** 2))
         count = len(model.relevance_)
         print(f"  {name}: log evidence {evidence:.1f}, {count} vectors, test RMSE {rmse:.3f}")
+    trace = np.ravel(peer.scores_)
+    near = np.argmax(trace > trace[-1] - 1) / len(trace)
+    print(f"  fastrvm is within a nat of its end after {near:.0%} of its {peer.n_iter_} steps")
     assert abs(evidences[0] - ours.log_evidence_) < 1e-6
-    # The two climb to different local maxima.
-    assert evidences[0] > evidences[1] - 0.01 * ROWS
+    assert abs(evidences[1] - trace[-1] + ROWS / 2 * np.log(2 * np.pi)) < 0.1
+    assert evidences[0] > evidences[1] or not data.real  # these are different local maxima
 
 
 WORKLOADS = [regression_fit]

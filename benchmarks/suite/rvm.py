@@ -37,7 +37,9 @@ class RelevanceVectors:
         return fixed(RVMRegressor).fit(self.X, self.y).log_evidence_
 
     def track_test_rmse(self):
-        errors = fixed(RVMRegressor).fit(self.X, self.y).predict(self.data.X_test) - self.data.y_test
+        errors = (
+            fixed(RVMRegressor).fit(self.X, self.y).predict(self.data.X_test) - self.data.y_test
+        )
         return float(np.sqrt(np.mean(errors**2)))
 
 

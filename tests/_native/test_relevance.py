@@ -67,7 +67,9 @@ def test_limits_hold_a_weight_in_and_another_out():
     problem = Regression()
     least, floor = np.zeros((2, 23))
     least[21], floor[1] = 0.5, 1e9
-    found, _ = relevance.ascend(problem.start, least, floor, *problem.swept(problem.start), 1e-9, 999)
+    found, _ = relevance.ascend(
+        problem.start, least, floor, *problem.swept(problem.start), 1e-9, 999
+    )
     assert_allclose(found[[21, 1]], [0.5, 0])
 
 

@@ -8,7 +8,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayescore
-from bayescore.kernels import RBF
+from bayescore.kernels import RBF, Linear
 from bayescore.linear import RVMClassifier
 
 R = np.random.default_rng
@@ -45,7 +45,9 @@ def test_the_posterior_and_evidence_are_laplaces(n_classes):
         return fit - (weights**2 / variance + np.log(variance)).sum() / 2
 
     def differences(function, at):
-        return np.array([function(at + h) - function(at - h) for h in 1e-3 * np.eye(len(at))]) / 2e-3
+        return (
+            np.array([function(at + h) - function(at - h) for h in 1e-3 * np.eye(len(at))]) / 2e-3
+        )
 
     assert_allclose(differences(log_joint, mode), 0, atol=1e-5)
     hessian = -differences(lambda weights: differences(log_joint, weights), mode)
@@ -86,7 +88,7 @@ def test_separable_classes_with_repeated_rows(optimize):
 @pytest.mark.parametrize("counts", [(30, 10), (20, 10, 10)])
 def test_inputs_that_say_nothing_leave_no_vectors(counts, intercept):
     y = np.repeat(np.arange(len(counts)), counts)
-    model = RVMClassifier(RBF() if intercept else bayescore.kernels.Linear(), fit_intercept=intercept)
+    model = RVMClassifier(RBF() if intercept else Linear(), fit_intercept=intercept)
     model.fit(np.zeros((40, 1)), y)
     assert len(model.relevance_) == 0
     expected = np.array(counts) / 40 if intercept else 1 / len(counts)

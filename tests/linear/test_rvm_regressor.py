@@ -97,6 +97,13 @@ def test_the_width_is_learned(frequency):
     assert_allclose(model.noise_variance_, 0.01, rtol=0.25)
 
 
+def test_one_wild_input_does_not_hide_the_signal():
+    x = np.linspace(0, 1, 200)
+    y = np.sin(6 * x) + 0.05 * R(0).normal(size=200)
+    model = RVMRegressor().fit(np.append(x, 1e6)[:, None], np.append(y, 0))
+    assert_allclose(model.predict(x[:, None]), np.sin(6 * x), atol=0.06)
+
+
 def test_irrelevant_columns_get_long_length_scales():
     X = R(0).uniform(-2, 2, (200, 3))
     lengths = RVMRegressor().fit(X, np.sin(2 * X[:, 0]) + 0.1 * R(1).normal(size=200)).kernel_

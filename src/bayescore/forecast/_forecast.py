@@ -40,6 +40,8 @@ class _Task:
                 with np.errstate(over="ignore", invalid="ignore"):
                     means[step], sds[step] = self.model.predict(X, return_std=True)
             except ValueError as error:
+                if step == 0:
+                    raise
                 raise ValueError(
                     f"The forecast diverges, and overflows at step {step + 1}. Ask for fewer "
                     "steps, or use a bounded kernel such as RBF."
@@ -82,7 +84,8 @@ def _check_model(model: Model) -> Model:
         )
     # The inputs are built here, by position, so they have no names to check.
     model = copy.copy(model)
-    vars(model).pop("feature_names_in_", None)
+    if hasattr(model, "feature_names_in_"):
+        del model.feature_names_in_
     return model
 
 
@@ -98,7 +101,7 @@ def _check_task(
             f"The model has {n_columns} inputs, but there are {len(offsets)} lags and "
             f"{known.shape[1]} exogenous columns. Give those that lag_table was given."
         )
-    order = offsets.max()
+    order = int(offsets.max())
     if len(values) < order:
         raise ValueError(f"series has {len(values)} values, and a lag of {order} needs {order}.")
     read = (len(values) + np.arange(min(n_steps, order))[:, None] - offsets).ravel()

@@ -72,7 +72,7 @@ def _of_machine(model: RVMRegressor) -> Expansion:
 
     def at(k: Vector) -> tuple[float, float]:
         design = np.append(1.0, k - model._offsets)
-        return model._level + design[1:] @ model.dual_coef_, np.sum((root @ design) ** 2)
+        return float(model._level + design[1:] @ model.dual_coef_), np.sum((root @ design) ** 2)
 
     curvature = root[:, 1:].T @ root[:, 1:]
     return Expansion(model.kernel_, model.relevance_vectors_, at, model.dual_coef_, curvature)

@@ -19,7 +19,7 @@ from bayescore._core.workers import blocks, workers
 from bayescore.kernels import RBF, Kernel
 from bayescore.kernels._start import Start
 from bayescore.linear._rvm_basis import Basis
-from bayescore.linear._rvm_learning import Learner, Space
+from bayescore.linear._rvm_learning import Learner
 from bayescore.linear._rvm_sequential import Fit
 
 
@@ -66,21 +66,23 @@ class BaseRVM(BaseEstimator):
             lessons = replace(distinct, weight=np.minimum(distinct.weight, 1.0))
         names = getattr(self, "feature_names_in_", None)
         start = Start(distinct, 1.0, self.fit_intercept, None if names is None else list(names))
-        space = Space(*(RBF() if self.kernel is None else self.kernel)._resolve(start))
+        # Only one width is scanned, so a few wild inputs must not set their column's share of it.
+        start = replace(start, trimmed=True)
+        kernel, slots = (RBF() if self.kernel is None else self.kernel)._resolve(start)
         with workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             learner = Learner(empty, self.fit_intercept, self.tol, self.max_iter, pool, progress)
             try:
-                if not (self.optimize and space.free.any()):
-                    climb = learner.fit(space.kernel, points, distinct)
+                if not self.optimize:
+                    climb = learner.fit(kernel, points, distinct)
                 else:
-                    climb = learner.learn(space, points, lessons)
+                    climb = learner.learn(kernel, slots, points, lessons)
                     if lessons is not distinct:
                         kernel, learned = climb.fit.basis.kernel, climb.converged
                         climb = learner.fit(kernel, points, distinct)
                         climb.converged &= learned
             except OverflowError:
                 raise ValueError(
-                    f"{space.kernel!r} overflows on X. Give hyperparameters nearer the scale of "
+                    f"{kernel!r} overflows on X. Give hyperparameters nearer the scale of "
                     "the data, or leave them as None."
                 ) from None
         self.history_, self.converged_ = np.array(climb.history), climb.converged

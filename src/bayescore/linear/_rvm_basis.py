@@ -11,7 +11,7 @@ from bayescore._core.workers import Workers, blocks
 from bayescore._native import dense
 from bayescore.kernels import Kernel
 
-_MOST_STORED = 2**27  # values, which is 1 GB
+_MOST_STORED = 2**27  # values, which is 1 GB; learning a kernel holds up to four bases
 
 
 class Basis:
@@ -30,7 +30,7 @@ class Basis:
         self.offsets, self.inverse_scales = np.zeros((2, len(self)))
         self.inverse_scales[0] = intercept
         self._shares = rows.weight / rows.weight.sum()
-        fits = len(self) * len(rows) <= min(_MOST_STORED, memory_limit() / 32)
+        fits = len(self) * len(rows) <= min(_MOST_STORED, memory_limit() / 64)
         self._stored = np.empty((len(self), len(rows))) if fits else None
         if self._stored is not None:
             self._stored[0] = intercept

@@ -72,8 +72,10 @@ class LaplaceFit(Fit):
             self._prior = Design(self._values.T, 1 / variance)
         else:
             self._prior = _ClassDesign(self._values.T, 1 / variance, self._outputs, n_outputs)
-        targets = Targets(Logit() if n_outputs == 1 else Softmax(), rows.y, rows.weight)
-        self._laplace = laplace(self._prior, targets, start)
+        likelihood = Logit() if n_outputs == 1 else Softmax()
+        # Where classes separate, log odds at the kernels' centres move by thousands, harmlessly.
+        likelihood.reach = np.inf
+        self._laplace = laplace(self._prior, Targets(likelihood, rows.y, rows.weight), start)
         if not self._laplace.converged:
             raise np.linalg.LinAlgError("Newton's method did not reach the mode.")
         assert isinstance(self._laplace.gaussian, Weights)
@@ -98,7 +100,9 @@ class LaplaceFit(Fit):
         """The weighted slopes and curvatures at the mode, with a row for each output."""
         targets = self._laplace.targets
         slope, curvature = targets.likelihood.derivatives(targets.y, self._laplace.latent)
-        return np.atleast_2d(slope.T * targets.weights), np.atleast_2d(curvature.T * targets.weights)
+        return np.atleast_2d(slope.T * targets.weights), np.atleast_2d(
+            curvature.T * targets.weights
+        )
 
     def _coupling(self, output: int) -> Matrix:
         """The rows' W between each output and this one."""

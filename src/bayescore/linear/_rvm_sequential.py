@@ -21,9 +21,9 @@ from bayescore.linear._rvm_basis import Basis
 
 # A candidate that the model spans to within this share would be scored by rounding errors.
 _LEAST_NOVELTY = 1e-10
-_POOL = 256
+_POOL = 256  # newcomers a round
 _STEPS_PER_MEMBER = 20
-_EAGER = 0.3
+_LEAST_SHARE = 0.3  # of the best gain outside the pool, that a step in it must make
 
 
 class Fit(ABC):
@@ -109,7 +109,7 @@ class _Round:
         variance[active], self._score[active] = fit.variance, fit.mean
         diagonal[active] = -np.einsum("ij,ij->j", fit.root, fit.root)
         self._priors = np.stack([variance, least, floor])
-        self.proposal, self.gain = relevance.propose(*self._priors, diagonal, self._score)
+        self.proposal, self.gain = relevance.propose(variance, least, floor, diagonal, self._score)
 
     def _table(self, newcomers: Indices) -> Matrix:
         fit, size = self.fit, len(self.fit.active)
@@ -135,12 +135,16 @@ class _Round:
         order = np.argsort(-outside, kind="stable")[:_POOL]
         newcomers = order[outside[order] > 0]
         pool = np.concatenate([self.fit.active, newcomers])
-        table, priors, score = self._table(newcomers), self._priors[:, pool], self._score[pool]
+        table, score = self._table(newcomers), self._score[pool]
+        start, least, floor = self._priors[:, pool]
         # Fine steps are wasted, and lead to worse optima, while coarse ones wait outside the pool.
-        least_gain = max(tol, _EAGER * outside[order[-1]], 1e-3 * outside[order[0]])
-        n_steps = _STEPS_PER_MEMBER * len(pool)
+        least_gain = max(tol, _LEAST_SHARE * outside[order[-1]], 1e-3 * outside[order[0]])
+        # A large pool takes fewer steps at a time, which lets Ctrl-C in.
+        n_steps = min(_STEPS_PER_MEMBER * len(pool), 10**10 // max(table.size, 1) + 64)
         while n_steps > 1:
-            variance, n_steps = relevance.ascend(*priors, table.copy(), score, least_gain, n_steps)
+            variance, n_steps = relevance.ascend(
+                start, least, floor, table.copy(), score, least_gain, n_steps
+            )
             if n_steps and (fit := self._tried(pool, variance)):
                 return fit
             n_steps //= 4
