@@ -92,7 +92,7 @@ def _of_process(model: GPRegressor | SparseGPRegressor, workers: Workers) -> Exp
         variance = prior - whitened @ whitened
         if posterior.inner_factor is not None:
             variance += np.sum(_tiled.solve(posterior.inner_factor, whitened, workers) ** 2)
-        return model.intercept_ + k @ posterior.coefficients, variance
+        return float(model.intercept_ + k @ posterior.coefficients), variance
 
     inverse = _tiled.invert(posterior.factor, workers)
     curvature = _tiled.precision(inverse, workers)
