@@ -3,7 +3,7 @@
 import argparse
 
 import bayescore
-from peers import chain, generative, gibbs, gp, hmm, linear, mcmc
+from peers import chain, generative, gibbs, gp, hmm, linear, mcmc, rvm
 from suite.data import regression
 
 WORKLOADS = {
@@ -16,6 +16,7 @@ WORKLOADS = {
         "hmm": hmm,
         "linear": linear,
         "mcmc": mcmc,
+        "rvm": rvm,
     }.items()
     for workload in module.WORKLOADS
 }

@@ -39,5 +39,6 @@ def test_the_baseline_build_passes_the_numerical_tests():
     subjects += ["hmm/test_queries.py", "hmm/test_hmmlearn.py", "mcmc/test_targets.py"]
     subjects += ["_native/test_machine.py", "mcmc/_models/test_expressions.py"]
     subjects += ["generative/test_exact.py"]
+    subjects += ["_native/test_relevance.py"]
     result = run("baseline", "-m", "pytest", "-q", *(str(TESTS / name) for name in subjects))
     assert result.returncode == 0, result.stdout

@@ -33,6 +33,8 @@ _CLASSES = {
     "GPRegressor": "gp",
     "SparseGPRegressor": "gp",
     "Posterior": "gp._posterior",
+    "RVMClassifier": "linear",
+    "RVMRegressor": "linear",
     "Rows": "_core.rows",
     "BayesianGLM": "linear",
     "BayesianLogisticRegression": "linear",

@@ -18,6 +18,7 @@ _MODULES = (
     "inducing",
     "machine",
     "nuts",
+    "relevance",
     "spectrum",
     "stationary",
     "student",

@@ -1,7 +1,7 @@
 # Each .pyx is translated once, and its C is compiled once for each processor build.
 modules = [
   'chain', 'cholesky', 'dense', 'density', 'families', 'glm', 'greedy', 'inducing', 'machine',
-  'nuts', 'spectrum', 'stationary', 'student', 'walkers',
+  'nuts', 'relevance', 'spectrum', 'stationary', 'student', 'walkers',
 ]
 headers = files(
   'chain_max.pxd', 'chain_rows.pxd', 'chain_sum.pxd', 'layout.pxd', 'machine_algebra.pxd',
