@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,15 +31,16 @@ from bayescore._core.workers import Workers, workers
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.gp._copies import without_copies
 from bayescore.gp._evidence import Evidence, Hyperparameters
-from bayescore.gp._search import Search, Space
+from bayescore.gp._posterior import Posterior
+from bayescore.gp._search import Search, Space, spans
 from bayescore.kernels import RBF, Kernel
-from bayescore.kernels._slot import make_slot
+from bayescore.kernels._slot import Slot, make_slot
 from bayescore.kernels._start import Start
 from bayescore.linalg import _tiled
 
 # The noise starts at a tenth of the targets' variance, and stays above 1e-12 of it.
-_NOISE_SHARE = 0.1
-_NOISE_REACH = (1e-11, 1e3)
+NOISE_SHARE = 0.1
+NOISE_REACH = (1e-11, 1e3)
 _FEW_HYPERPARAMETERS = 12
 ROWS_PER_HYPERPARAMETER = 5
 
@@ -84,14 +85,14 @@ class Outcome:
     converged: bool
 
 
-def _warn_if_too_few_rows(n_rows: int, n_free: int) -> None:
+def warn_if_too_few_rows(n_rows: int, n_free: int) -> None:
     if n_free > _FEW_HYPERPARAMETERS and n_rows < ROWS_PER_HYPERPARAMETER * n_free:
         warnings.warn(
             f"Learning {n_free} hyperparameters from {n_rows} rows will overfit, and make the "
             "error bars too narrow. Share one length scale, as RBF(ard=False) does, or use "
             "fewer columns.",
             UserWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -100,6 +101,42 @@ def _check_overflow(*results: Vector) -> None:
         if not np.isfinite(result).all():
             row = np.argwhere(~np.isfinite(result))[0, 0]
             raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
+
+
+def check_kernel(kernel: object) -> None:
+    if not isinstance(kernel, Kernel | None):
+        raise ValueError(f"kernel must come from bayescore.kernels; got {kernel!r}.")
+
+
+def make_space(estimator: Any, rows: Rows, variance: float, noise: Slot | None) -> Space:
+    """The space of an estimator's kernel, started from the rows. No noise is a fixed zero."""
+    names = getattr(estimator, "feature_names_in_", None)
+    start = Start(rows, variance, estimator.fit_intercept, None if names is None else list(names))
+    kernel = RBF() if estimator.kernel is None else estimator.kernel
+    resolved, slots = kernel._resolve(start)
+    # A column's tails may be wild values or the only signal, so restarts scan both ways.
+    trimmed = kernel._resolve(replace(start, trimmed=True))[1] if estimator.optimize else slots
+    if noise is None:
+        noise = make_slot("noise", 0.0, np.ones(1), None, NOISE_REACH, fixed=True, role="noise")
+    return Space(resolved, [*slots, noise], [*trimmed, noise])
+
+
+def named_gradient(evidence: Evidence, *, noise: bool = True) -> EvidenceGradient:
+    values, points = evidence.gradient()
+    by_name = {name: values[span] for name, span in spans(evidence.hyperparameters.kernel).items()}
+    if not noise:
+        del by_name["noise_variance"]
+    return EvidenceGradient(evidence.value, by_name, points)
+
+
+def warn_unless_converged(estimator: Any) -> None:
+    if not estimator.converged_:
+        warnings.warn(
+            f"{type(estimator).__name__} stopped before the evidence settled to "
+            f"tol={estimator.tol}. Raise max_iter (now {estimator.max_iter}) or tol.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
 
 
 class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
@@ -116,6 +153,9 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     random_state: Seed
     n_jobs: int | None
     verbose: bool
+    noise_variance_: Any
+    log_evidence_: Any
+    _likelihoods: ClassVar[tuple[str, ...]] = ("gaussian",)
 
     @abstractmethod
     def _fit(self, problem: Problem, search: Search) -> Outcome:
@@ -126,11 +166,10 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         """The fitted model's kind of evidence, for centred rows."""
 
     def _check_options(self) -> None:
-        if not isinstance(self.kernel, Kernel | None):
-            raise ValueError(f"kernel must come from bayescore.kernels; got {self.kernel!r}.")
+        check_kernel(self.kernel)
         if self.noise_variance is not None:
             check_number("noise_variance", self.noise_variance, zero=True)
-        check_choice("likelihood", self.likelihood, ("gaussian",))
+        check_choice("likelihood", self.likelihood, self._likelihoods)
         for name in ("fixed_noise", "optimize", "fit_intercept"):
             check_choice(name, getattr(self, name), (True, False))
         check_count("n_init", self.n_init)
@@ -140,13 +179,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         return centre(rows.y, rows.weight) if self.fit_intercept else 0.0
 
     def _space(self, rows: Rows, variance: float) -> Space:
-        kernel, noise = self.kernel, self.noise_variance
-        names = getattr(self, "feature_names_in_", None)
-        start = Start(rows, variance, self.fit_intercept, None if names is None else list(names))
-        kernel = RBF() if kernel is None else kernel
-        resolved, slots = kernel._resolve(start)
-        # A column's tails may be wild values or the only signal, so restarts scan both ways.
-        trimmed = kernel._resolve(replace(start, trimmed=True))[1] if self.optimize else slots
+        noise = self.noise_variance
         if noise is None and rows.noise.any() and (self.fixed_noise or not self.optimize):
             noise = 0.0  # a guess that is never revised has no place beside known noise
         # Without an intercept, the targets' size says nothing about their noise.
@@ -154,13 +187,13 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         noise_slot = make_slot(
             "noise_variance",
             noise,
-            np.array([_NOISE_SHARE * (scatter**2 if scatter else variance)]),
+            np.array([NOISE_SHARE * (scatter**2 if scatter else variance)]),
             self.noise_bounds,
-            _NOISE_REACH,
+            NOISE_REACH,
             fixed=self.fixed_noise,
             role="noise",
         )
-        return Space(resolved, [*slots, noise_slot], [*trimmed, noise_slot])
+        return make_space(self, rows, variance, noise_slot)
 
     def fit(
         self,
@@ -183,6 +216,17 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
             ``noise_variance=0`` if it is all the noise there is.
         """
         self._check_options()
+        self._fit_gaussian(X, y, sample_weight, row_noise_variance)
+        warn_unless_converged(self)
+        return self
+
+    def _fit_gaussian(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        row_noise_variance: ArrayLike | None,
+    ) -> None:
         generator = as_generator(self.random_state)
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             rows, indices = check_rows(self, X, y, sample_weight, row_noise_variance, reset=True)
@@ -195,17 +239,9 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
             if self.optimize and scale is not None and space.free.any():
                 noise_can_vanish = space.free[-1] and not rows.noise.all()
                 lessons = without_copies(centred) if noise_can_vanish else centred
-                _warn_if_too_few_rows(len(lessons), len(space.start))
+                warn_if_too_few_rows(len(lessons), len(space.start))
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
             self._adopt(self._fit(Problem(rows, indices, centred, lessons), search))
-        if not self.converged_:
-            warnings.warn(
-                f"{type(self).__name__} stopped before the evidence settled to tol={self.tol}. "
-                f"Raise max_iter (now {self.max_iter}) or tol.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return self
 
     def _adopt(self, outcome: Outcome) -> None:
         evidence = outcome.evidence
@@ -233,18 +269,21 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         return check_inputs(self, X, reset=False)
 
-    def _latent(self, X: Matrix, *, full: bool = False) -> tuple[Vector, Matrix]:
+    def _latent(
+        self, X: Matrix, *, full: bool = False, posterior: Posterior | None = None
+    ) -> tuple[Vector, Matrix]:
         """The latent means, with their variances or their covariance matrix."""
+        posterior = posterior or self._posterior
         with workers(self.n_jobs) as pool:
             if full:
                 require_memory(
-                    len(X) * (len(X) + 3.0 * len(self._posterior.points)),
+                    len(X) * (len(X) + 3.0 * len(posterior.points)),
                     f"The covariance of {len(X):,} predictions",
                     "Ask for standard deviations, or for fewer rows.",
                 )
-                mean, second = self._posterior.mean(X, pool), self._posterior.covariance(X, pool)
+                mean, second = posterior.mean(X, pool), posterior.covariance(X, pool)
             else:
-                mean, second = self._posterior.marginals(X, pool)
+                mean, second = posterior.marginals(X, pool)
         _check_overflow(mean, second)
         mean += self.intercept_
         return mean, second
@@ -312,20 +351,36 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         With ``noise``, draw new targets instead. The cost is cubic in the rows of X.
         """
         inputs, generator = self._inputs(X), as_generator(random_state)
-        shape = (check_count("n_draws", n_draws), len(inputs))
+        n_draws = check_count("n_draws", n_draws)
         require_memory(
             len(inputs) * (3.0 * len(inputs) + 2.0 * n_draws),
             f"Drawing jointly at {len(inputs):,} rows",
             "Draw at fewer rows, or row by row with predict_distribution(X).rvs().",
         )
-        mean, covariance = self._latent(inputs, full=True)
-        _tiled.diagonal(covariance)[:] += self.noise_variance_ if noise else 0.0
+        return self._sample(inputs, n_draws, noise, generator)
+
+    def _sample(
+        self, X: Matrix, n_draws: int, noise: bool, generator: np.random.Generator
+    ) -> Matrix:
+        variance = self.noise_variance_ if noise else 0.0
+        return self._sample_from(self._posterior, X, n_draws, variance, generator)
+
+    def _sample_from(
+        self,
+        posterior: Posterior,
+        X: Matrix,
+        n_draws: int,
+        noise_variance: float,
+        generator: np.random.Generator,
+    ) -> Matrix:
+        mean, covariance = self._latent(X, full=True, posterior=posterior)
+        _tiled.diagonal(covariance)[:] += noise_variance
         with workers(self.n_jobs) as pool:
             # The covariance is singular, with rounding errors the size of the prior's.
-            prior = self._posterior.kernel._diagonal(inputs)
+            prior = posterior.kernel._diagonal(X)
             fill = partial(np.copyto, src=covariance)
-            factor, _ = _tiled.factorize_with_jitter(fill, len(inputs), pool, scale=prior)
-            white = generator.standard_normal(shape).T
+            factor, _ = _tiled.factorize_with_jitter(fill, len(X), pool, scale=prior)
+            white = generator.standard_normal((n_draws, len(X))).T
             return mean + _tiled.multiply_triangle(factor, white, pool, transpose=False).T
 
     def evidence_gradient(
@@ -344,9 +399,4 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         rows, _ = check_rows(self, X, y, sample_weight, row_noise_variance, reset=False)
         fitted = Hyperparameters(self._posterior.kernel, self.noise_variance_)
         with workers(self.n_jobs) as pool:
-            evidence = self._evidence(rows.centred(self.intercept_), fitted, pool)
-            values, points = evidence.gradient()
-        names, sizes = zip(*fitted.kernel._sizes().items(), strict=True)
-        names = (*(f"kernel__{name}" for name in names), "noise_variance")
-        by_name = dict(zip(names, np.split(values, np.cumsum(sizes)), strict=True))
-        return EvidenceGradient(evidence.value, by_name, points)
+            return named_gradient(self._evidence(rows.centred(self.intercept_), fitted, pool))

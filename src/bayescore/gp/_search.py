@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,21 @@ from bayescore.kernels._slot import Slot
 PILOT_ROWS = 1024
 _SCANNED_LENGTHS = 3.0 ** np.arange(1, -8, -1)
 _SCANNED_NOISES = (1.0, 0.03)
+
+#: From some rows and the threads to use, the function that gives their evidences.
+Evidences = Callable[[Any, Workers], Callable[[Hyperparameters], Evidence]]
+
+
+def exact_evidences(rows: Rows, workers: Workers) -> Callable[[Hyperparameters], Evidence]:
+    return partial(ExactEvidence, rows, workers=workers)
+
+
+def spans(kernel: Kernel) -> dict[str, slice]:
+    """Each hyperparameter's place among all their values, by its name in ``set_params``."""
+    sizes = {f"kernel__{name}": size for name, size in kernel._sizes().items()}
+    sizes["noise_variance"] = 1
+    ends = np.cumsum(list(sizes.values()))
+    return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
 
 
 class Space:
@@ -41,12 +58,29 @@ class Space:
         roles = np.concatenate([[slot.role] * len(slot.value) for slot in slots])
         self.roles = roles[self.free]
 
-    def at(self, point: Vector | None) -> Hyperparameters:
-        """The hyperparameters at a point. None is the start, with no rounding through a log."""
+    @property
+    def unit(self) -> Vector:
+        """The change in each free hyperparameter's logarithm for a unit step."""
+        return self._unit
+
+    def values(self, point: Vector | None) -> Vector:
+        """The kernel's values and the noise. None is the start, with no rounding through a log."""
         values = self._values.copy()
         if point is not None:
             values[self.free] = np.clip(np.exp(point * self._unit), *self.limits[:, self.free])
+        return values
+
+    def at(self, point: Vector | None) -> Hyperparameters:
+        values = self.values(point)
         return Hyperparameters(self._kernel._with_values(values[:-1]), float(values[-1]))
+
+    def spans(self) -> dict[str, slice]:
+        return spans(self._kernel)
+
+    def point(self, hyperparameters: Hyperparameters) -> Vector:
+        given = hyperparameters.kernel.get_params()
+        values = [*(given[name] for name in self._kernel._sizes()), hyperparameters.noise]
+        return np.log(np.hstack(values)[self.free]) / self._unit
 
     def slope(self, gradient: Gradient) -> Vector:
         """A gradient in the coordinates of the space."""
@@ -97,7 +131,7 @@ class Search:
             curvature=curvature,
         )
 
-    def _scan(self, rows: Rows) -> Vector:
+    def _scan(self, rows: Any, evidences: Evidences = exact_evidences) -> Vector:
         """The best of a grid of length scales and noise levels around the data's own."""
         space = self.space
         grid = np.unique(
@@ -117,17 +151,17 @@ class Search:
 
         def value(point: Vector) -> float:
             try:
-                return ExactEvidence(rows, space.at(point), Workers()).value
+                return evidences(rows, Workers())(space.at(point)).value
             except np.linalg.LinAlgError:
                 return -np.inf
 
         return grid[np.argmax(list(self.workers.map(value, grid)))]
 
-    def _starts(self, rows: Rows) -> list[Vector]:
+    def _starts(self, rows: Any, evidences: Evidences = exact_evidences) -> list[Vector]:
         """The given start, then the best of a scan, then random ones around that."""
         starts = [self.space.start]
         if self.n_init > 1:
-            scanned = self._scan(rows)
+            scanned = self._scan(rows, evidences)
             if not np.allclose(scanned, starts[0], rtol=0, atol=1e-9):
                 starts.append(scanned)
             varied = self.space.roles != "period"
@@ -137,25 +171,37 @@ class Search:
 
     def exact(self, rows: Rows, tol: float) -> Ascent:
         """Maximise the exact evidence, to ``tol`` a row: restarts on a sample, then every row."""
-        pilot = rows.sample(PILOT_ROWS, self.generator)
+        return self.restarted(rows, exact_evidences, tol, PILOT_ROWS)
 
-        def climb_on(part: Rows, start: Vector, curvature: Matrix | None) -> Ascent:
-            return self.climb(
-                lambda point: ExactEvidence(part, self.space.at(point), self.workers),
-                start,
-                tol * part.weight.sum(),
-                curvature,
-            )
+    def restarted(
+        self, rows: Any, evidences: Evidences, tol: float, n_pilot: int, *, wary: bool = False
+    ) -> Ascent:
+        """The same for any evidence, and any rows that have a length, ``weight`` and ``sample``.
+
+        If ``wary``, the sample's answer gives way to the start where that suits every row better.
+        """
+        pilot = rows.sample(n_pilot, self.generator)
+
+        def climb_on(part: Any, start: Vector, curvature: Matrix | None) -> Ascent:
+            evidence, tolerance = evidences(part, self.workers), tol * part.weight.sum()
+            return self.climb(lambda x: evidence(self.space.at(x)), start, tolerance, curvature)
 
         self.progress.stage(f"{self.n_init} starts on {len(pilot):,} rows")
-        ascents = [climb_on(pilot, start, None) for start in self._starts(pilot)]
+        ascents = [climb_on(pilot, start, None) for start in self._starts(pilot, evidences)]
         # A tie goes to the earlier start, so that rounding does not pick the winner.
         enough = max(ascent.value for ascent in ascents) - 10 * tol * pilot.weight.sum()
         best = next(ascent for ascent in ascents if ascent.value >= enough)
         if pilot is rows:
             return best
         self.progress.stage(f"all {len(rows):,} rows")
-        return climb_on(rows, best.point, scaled(best.curvature, len(rows) / len(pilot)))
+        final = climb_on(rows, best.point, scaled(best.curvature, len(rows) / len(pilot)))
+        if wary:
+            # A sample can show no signal at all, and from there the evidence is flat.
+            plain = self.evaluate(lambda: evidences(rows, self.workers)(self.space.at(None)))
+            value, plain = -np.inf if plain is None else plain.value, None
+            if value > final.value:
+                return climb_on(rows, self.space.start, None)
+        return final
 
 
 def scaled(curvature: Matrix | None, factor: float) -> Matrix | None:

@@ -1,0 +1,158 @@
+"""The evidence of a Gaussian process under any likelihood, by Laplace's method or EP."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.memory import require_memory
+from bayescore._core.rows import sample_indices
+from bayescore._core.workers import Workers
+from bayescore._native import dense
+from bayescore.gp._covariance import Covariance
+from bayescore.gp._evidence import Gradient, Hyperparameters
+from bayescore.gp._joint_softmax import SoftmaxCovariance
+from bayescore.gp._search import Search
+from bayescore.inference._laplace import Laplace, laplace
+from bayescore.inference._latent import Targets
+from bayescore.inference._sites import expectation_propagation
+from bayescore.kernels import Kernel
+from bayescore.likelihoods._binary import Binomial
+from bayescore.likelihoods._regression import StudentT
+from bayescore.linalg import _tiled
+
+_PILOT_ROWS = 600  # fewer than the exact model's, as an evidence takes several factorizations
+_SITE_TOLERANCE = 1e-4  # the evidence's error is about its square
+
+
+@dataclass(frozen=True)
+class Table:
+    """Inputs and targets, and ``kind``: "Laplace" or "EP". Each latent value has its offset."""
+
+    X: Matrix
+    targets: Targets
+    kind: str
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    @property
+    def weight(self) -> Vector:
+        return self.targets.weights
+
+    @property
+    def n_classes(self) -> int:
+        """Of a softmax, or 0 if there is one latent function."""
+        return sum(np.shape(self.targets.offset)[1:])
+
+    def sample(self, size: int, generator: np.random.Generator) -> Self:
+        if size >= len(self):
+            return self
+        which, (likelihood, *columns) = sample_indices(len(self), size, generator), self.targets
+        if isinstance(likelihood, Binomial):
+            likelihood = Binomial(likelihood.trials[which])
+        targets = Targets(likelihood, *(np.asarray(column)[which] for column in columns))
+        return replace(self, X=self.X[which], targets=targets)
+
+    def require_memory(self, remedy: str) -> None:
+        job = f"{self.kind} for a Gaussian process on {len(self):,} rows"
+        require_memory((5.0 + 2 * self.n_classes) * len(self) ** 2, job, remedy)
+
+
+def covariance(
+    kernel: Kernel, X: Matrix, workers: Workers, n_classes: int, *, iterative: bool = False
+) -> Covariance:
+    kind = SoftmaxCovariance if n_classes else Covariance
+    return kind(kernel, X, workers, n_classes, iterative=iterative)
+
+
+class ApproximateEvidence:
+    """``start`` is the ``fit.restart`` of the same table at other hyperparameters."""
+
+    def __init__(
+        self,
+        table: Table,
+        hyperparameters: Hyperparameters,
+        workers: Workers,
+        start: np.ndarray | None = None,
+    ) -> None:
+        self.hyperparameters, targets, by_sites = hyperparameters, table.targets, table.kind == "EP"
+        if targets.likelihood.variance is not None:
+            likelihood = targets.likelihood.with_variance(hyperparameters.noise)
+            targets = targets._replace(likelihood=likelihood)
+        self._prior = prior = covariance(
+            hyperparameters.kernel, table.X, workers, table.n_classes, iterative=not by_sites
+        )
+        self.fit = (
+            expectation_propagation(prior, targets, start, tolerance=_SITE_TOLERANCE)
+            if by_sites
+            else laplace(prior, targets, start)
+        )
+        self.gaussian: Any = self.fit.gaussian
+        self.value, self.jitter = self.fit.log_evidence, self.gaussian.jitter
+
+    def posterior(self) -> Any:
+        return self.gaussian.posterior(self.fit.point)
+
+    def gradient(self) -> Gradient:
+        """d/dθ = sum(G * dK/dθ), with 2 G = α α' + α s' + s α' - (K + W⁻¹)⁻¹.
+
+        s = (I + W K)⁻¹ pull is the part that comes from the moving of the mode.
+        """
+        fit, prior = self.fit, self._prior
+        kernel, X = prior.kernel, prior.X
+        alpha = fit.point.reshape(len(X), -1)
+        shift = self.gaussian.step(prior.zero(), fit.pull()).reshape(alpha.shape)
+        left, right = (
+            np.column_stack([*a.T, *b.T]) for a, b in [(alpha, shift), (alpha + shift, alpha)]
+        )
+        self.gaussian.prepare_gradient()
+
+        def contract(rows: slice) -> Vector:
+            band = self.gaussian.precision_rows(rows)
+            dense.multiply(left[rows], right[: rows.stop], band, transpose_b=True, alpha=-1, beta=1)
+            # Entries left of the diagonal tile stand for their mirror images too.
+            band[:, rows] *= 0.5
+            return -kernel._contract(X[rows], X[: rows.stop], band)[0]
+
+        by_kernel = prior.workers.total(contract, np.add, _tiled.tiles(len(X)))
+        noisy = fit.targets.likelihood.variance is not None
+        by_noise = fit.variance_slope() if noisy and isinstance(fit, Laplace) else 0.0
+        return Gradient(np.append(by_kernel, by_noise))
+
+
+def evidences(table: Table, workers: Workers) -> Callable[[Hyperparameters], ApproximateEvidence]:
+    """Evidences of one table, each of which begins where the last one ended."""
+    start = None
+    # Which of a t's modes is found must depend on the hyperparameters alone.
+    one_mode = not isinstance(table.targets.likelihood, StudentT)
+
+    def evidence(hyperparameters: Hyperparameters) -> ApproximateEvidence:
+        nonlocal start
+        found = ApproximateEvidence(table, hyperparameters, workers, start)
+        if one_mode and found.fit.converged:
+            start = found.fit.restart
+        return found
+
+    return evidence
+
+
+def learn(
+    table: Table, lessons: Table | None, search: Search, tol: float
+) -> tuple[ApproximateEvidence, list[float], bool]:
+    """Learn from any lessons. Return the table's evidence, the history, and whether all settled."""
+    point, history, converged = None, [], True
+    if lessons is not None:
+        ascent = search.restarted(lessons, evidences, tol, _PILOT_ROWS, wary=True)
+        point, history, converged = ascent.point, ascent.history, ascent.converged
+    hyperparameters = search.space.at(point)
+    try:
+        evidence = ApproximateEvidence(table, hyperparameters, search.workers)
+    except np.linalg.LinAlgError as error:
+        raise ValueError(
+            f"{table.kind} fails with {hyperparameters.kernel!r}. {error} Give hyperparameters "
+            "nearer the scale of the data, or leave them as None."
+        ) from None
+    return evidence, history, converged and evidence.fit.converged

@@ -1,0 +1,92 @@
+"""What the regressor needs for targets that are not Gaussian: their table, and where to start."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from bayescore._core.arrays import Indices, Vector
+from bayescore._core.rows import Rows
+from bayescore._core.scale import centre, spread
+from bayescore.gp._approximate import Table
+from bayescore.gp._base import NOISE_REACH, NOISE_SHARE, make_space
+from bayescore.gp._copies import without_copies
+from bayescore.gp._search import Space
+from bayescore.inference._latent import Targets
+from bayescore.kernels._slot import make_slot
+from bayescore.likelihoods._binary import Binomial
+from bayescore.likelihoods._named import check_supported, named
+from bayescore.likelihoods._regression import StudentT
+
+NAMES = "gaussian", "student_t", "gamma", "poisson", "binomial"
+
+
+def targets_of(name: str, rows: Rows, kept: Indices, n_rows: int, **options: Any) -> Targets:
+    """Checked targets, with the log of any exposure as their offset."""
+    if rows.noise.any():
+        raise ValueError(f"row_noise_variance goes with likelihood='gaussian'; this is {name!r}.")
+    likelihood, offset = named(name, n_rows, rows=kept, **options)
+    # Rates that are not whole have a Poisson's estimates, but not its probabilities.
+    whole = np.where(rows.y > 0, np.ceil(rows.y), rows.y) if name == "poisson" else rows.y
+    check_supported(name, likelihood, whole, kept)
+    return Targets(likelihood, rows.y, rows.weight, offset)
+
+
+def intercept_of(targets: Targets) -> float:
+    """The constant latent value that suits the targets: for a t, their median."""
+    likelihood, y, weights, offset = targets
+    if isinstance(likelihood, Binomial):
+        return float(np.log(weights @ y + 0.5) - np.log(weights @ (likelihood.trials - y) + 0.5))
+    return likelihood.typical(y, weights, offset).centre
+
+
+def table_of(rows: Rows, targets: Targets, intercept: float) -> Table:
+    table = Table(rows.X, targets._replace(offset=targets.offset + intercept), "Laplace")
+    table.require_memory("Fit a sample of the rows, or merge those with the same inputs.")
+    return table
+
+
+def _linked(targets: Targets) -> Vector:
+    """A rough f for each row."""
+    likelihood, y, _, offset = targets
+    if isinstance(likelihood, StudentT):
+        return y - offset
+    if isinstance(likelihood, Binomial):
+        return logit((y + 0.5) / (likelihood.trials + 1)) - offset
+    return np.log(y + 0.5 * (likelihood.variance is None)) - offset
+
+
+def space_of(estimator: Any, rows: Rows, table: Table) -> Space:
+    likelihood, y, weights, offset = table.targets
+    typical, linked = likelihood.typical(y, weights, offset), _linked(table.targets)
+    # Without an intercept, f has to reach the targets' level too.
+    variance, noise = typical.variance + typical.centre**2, None
+    if isinstance(likelihood, StudentT):
+        linked = linked.clip(-10 * np.sqrt(variance), 10 * np.sqrt(variance))
+    if typical.noise is not None:
+        noise = make_slot(
+            "noise_variance",
+            estimator.noise_variance,
+            np.array([NOISE_SHARE * typical.noise]),
+            estimator.noise_bounds,
+            NOISE_REACH,
+            fixed=estimator.fixed_noise,
+            role="noise",
+        )
+    return make_space(estimator, replace(rows, y=linked), variance, noise)
+
+
+def lessons_of(rows: Rows, table: Table, space: Space) -> Table | None:
+    """The rows to learn hyperparameters from, if there is anything to learn."""
+    if not space.free.any():
+        return None
+    if table.targets.likelihood.variance is None:
+        return table
+    if spread("y", rows.y, rows.weight, centre(rows.y, rows.weight)) is None:
+        return None
+    rows = without_copies(rows) if space.free[-1] else rows
+    # The likelihoods that have a noise have the same offset in every row.
+    likelihood, _, _, offset = table.targets
+    targets = Targets(likelihood, rows.y, rows.weight, np.asarray(offset)[: len(rows)])
+    return replace(table, X=rows.X, targets=targets)
