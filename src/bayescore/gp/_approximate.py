@@ -24,7 +24,7 @@ from bayescore.likelihoods._regression import StudentT
 from bayescore.linalg import _tiled
 
 _PILOT_ROWS = 600  # fewer than the exact model's, as an evidence takes several factorizations
-_SITE_TOLERANCE = 1e-4  # the evidence's error is about its square
+_REFINED_ROWS = 300  # from which a round of EP costs many times a step on its means
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Table:
     X: Matrix
     targets: Targets
     kind: str
+    tol: float = 1e-6  # nats a row, of which EP's error in the evidence is about a hundredth
 
     def __len__(self) -> int:
         return len(self.X)
@@ -85,11 +86,16 @@ class ApproximateEvidence:
         self._prior = prior = covariance(
             hyperparameters.kernel, table.X, workers, table.n_classes, iterative=not by_sites
         )
-        self.fit = (
-            expectation_propagation(prior, targets, start, tolerance=_SITE_TOLERANCE)
-            if by_sites
-            else laplace(prior, targets, start)
-        )
+        if by_sites:
+            self.fit = expectation_propagation(
+                prior,
+                targets,
+                start,
+                tolerance=max(np.sqrt(table.tol) / 10, 1e-9) * np.sqrt(table.weight.sum()),
+                refinements=12 if len(table) >= _REFINED_ROWS else 0,
+            )
+        else:
+            self.fit = laplace(prior, targets, start)
         self.gaussian: Any = self.fit.gaussian
         self.value, self.jitter = self.fit.log_evidence, self.gaussian.jitter
 

@@ -73,7 +73,8 @@ class GPClassifier(Classifier):
     max_iter : int
         The most steps of one ascent.
     tol : float
-        An ascent ends when a step gains less than this many nats a row.
+        An ascent ends when a step gains less than this many nats a row. EP's sites settle to a
+        tenth of its square root.
     random_state : int, Generator or None
     n_jobs : int, optional
         Threads. The default is every usable core. The results do not depend on it.
@@ -171,7 +172,7 @@ class GPClassifier(Classifier):
         offset = np.broadcast_to(self.intercept_, (len(rows), *np.shape(self.intercept_)))
         targets = Targets(_LIKELIHOODS[self._likelihood_name](), rows.y, rows.weight, offset)
         # The model outlives the call, so it must not share memory with the caller's arrays.
-        table = Table(rows.X.copy(), targets, self.evidence_kind_)
+        table = Table(rows.X.copy(), targets, self.evidence_kind_, self.tol)
         table.require_memory("Use SparseGPClassifier.")
         return table
 

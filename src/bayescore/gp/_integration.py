@@ -135,7 +135,8 @@ def integrate(
         start,
         gradient=gradient,
         n_draws=estimator.n_draws,
-        n_warmup=max(estimator.n_draws // 2, 100),
+        n_warmup=max(estimator.n_draws // 2, 20),
+        max_depth=6,  # which bounds the cost where an evidence has steps, as a t's may
         n_chains=_N_CHAINS,
         bounds=[tuple(ends) for ends in space.box.T],
         names=_names(space),

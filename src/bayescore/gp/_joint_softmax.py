@@ -7,7 +7,7 @@ Williams 2006, section 3.5), so the cost is linear in the classes.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,10 @@ def _covariances(own: Matrix, shared: np.ndarray) -> np.ndarray:
     result = by_row @ by_row.swapaxes(1, 2)
     np.einsum("icc->ic", result)[:] += own.T
     return result
+
+
+def _fill_precision(alone: Conditioned, out: Matrix, rows: slice) -> None:
+    out[rows, : rows.stop] = alone.precision_rows(rows)
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,7 @@ class Coupled:
         for precision, variances, curvature in zip(precisions, own, self.curvature.T, strict=True):
             alone = Conditioned(self.prior, curvature)
             variances[:], total = alone.variances(), total + alone.log_determinant()
-            tiles = _tiled.tiles(size)
-            for rows, band in zip(tiles, workers.map(alone.precision_rows, tiles), strict=True):
-                precision[rows, : rows.stop] = band
+            workers.each(partial(_fill_precision, alone, precision), _tiled.tiles(size))
             dense.mirror(precision)
             self.jitter = max(self.jitter, alone.jitter)
 
@@ -125,11 +127,14 @@ class Coupled:
         """E[c] K = I - E[c] / q[c] saves a product for each class."""
         (inverse, whitened), own, q = self._whitened, self._parts[2], self.curvature
 
-        def part(rows: slice) -> np.ndarray:
-            shared = [inverse[:, rows] - x[:, rows] / q[rows, c] for c, x in enumerate(whitened)]
-            return _covariances(own[:, rows], np.array(shared))
+        result = np.empty((*q.shape, q.shape[1]))
 
-        return np.concatenate(list(self.prior.workers.map(part, blocks(len(q), 64))))
+        def fill_rows(rows: slice) -> None:
+            shared = [inverse[:, rows] - x[:, rows] / q[rows, c] for c, x in enumerate(whitened)]
+            result[rows] = _covariances(own[:, rows], np.array(shared))
+
+        self.prior.workers.each(fill_rows, blocks(len(q), 64))
+        return result
 
     def prepare_gradient(self) -> None:
         _ = self._whitened

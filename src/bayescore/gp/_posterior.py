@@ -52,8 +52,10 @@ class Posterior:
             block = self.kernel._block(self.points, X[rows])
             mean[rows] = self.coefficients @ block
             _tiled.substitute(self.factor, block)
-            # Rounding can take the difference below zero.
-            variance[rows] = np.maximum(self.kernel._diagonal(X[rows]) - column_squares(block), 0)
+            # Rounding can take the difference below zero. Callers report an overflow.
+            with np.errstate(over="ignore", invalid="ignore"):
+                left = self.kernel._diagonal(X[rows]) - column_squares(block)
+            variance[rows] = np.maximum(left, 0)
             if self.inner_factor is not None:
                 _tiled.substitute(self.inner_factor, block)
                 variance[rows] += column_squares(block)
