@@ -63,10 +63,10 @@ class Table:
 
 
 def covariance(
-    kernel: Kernel, X: Matrix, workers: Workers, n_classes: int, *, iterative: bool = False
+    kernel: Kernel, X: Matrix, workers: Workers, n_classes: int, **ways: bool
 ) -> Covariance:
     kind = SoftmaxCovariance if n_classes else Covariance
-    return kind(kernel, X, workers, n_classes, iterative=iterative)
+    return kind(kernel, X, workers, n_classes, **ways)
 
 
 class ApproximateEvidence:
@@ -84,7 +84,12 @@ class ApproximateEvidence:
             likelihood = targets.likelihood.with_variance(hyperparameters.noise)
             targets = targets._replace(likelihood=likelihood)
         self._prior = prior = covariance(
-            hyperparameters.kernel, table.X, workers, table.n_classes, iterative=not by_sites
+            hyperparameters.kernel,
+            table.X,
+            workers,
+            table.n_classes,
+            iterative=not by_sites,
+            inverting=by_sites,
         )
         if by_sites:
             self.fit = expectation_propagation(

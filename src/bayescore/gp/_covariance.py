@@ -25,17 +25,62 @@ _MOST_ITERATIONS = 40
 _STEP_ERROR = 3e-3  # as a share of a Newton step's length under the Hessian
 
 
+def _factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> bool:
+    """Replace a matrix by its factor L, and zeros by L⁻¹. Return whether it was positive definite.
+
+    With the inverse in hand every triangular solve is a product, which BLAS does a third faster.
+    """
+    if len(matrix) <= 64:
+        if positive := dense.factorize(matrix):
+            inverse[:] = matrix[:] = np.tril(matrix)
+            dense.invert_triangle(inverse)
+        return positive
+    half = len(matrix) // 16 * 8
+    first, last = inverse[:half, :half], inverse[half:, half:]
+    below, corner, mixed = matrix[half:, :half], matrix[half:, half:], inverse[half:, :half]
+
+    def eliminate(rows: slice) -> None:
+        dense.apply_triangle(first, below[rows], right=True, transpose=True)
+        mixed[rows] = below[rows]
+        dense.apply_triangle(first, mixed[rows], right=True)
+
+    def update(rows: slice) -> None:
+        if rows.start:
+            before, band = below[: rows.start], corner[rows, : rows.start]
+            dense.multiply(below[rows], before, band, transpose_b=True, alpha=-1, beta=1)
+        dense.gram(below[rows], corner[rows, rows], alpha=-1, beta=1)
+
+    if not _factorize_and_invert(matrix[:half, :half], first, workers):
+        return False
+    matrix[:half, half:] = 0.0
+    workers.each(eliminate, _tiled.tiles(len(below)))
+    workers.each(update, _tiled.tiles(len(below)))
+    if not _factorize_and_invert(corner, last, workers):
+        return False
+    workers.each(lambda x: dense.apply_triangle(last, mixed[:, x], alpha=-1), _tiled.tiles(half))
+    return True
+
+
 class Covariance:
     """u ~ N(offset, kernel(X, X)).
 
-    If ``iterative``, a Newton step that needs no factorization is found without one.
+    If ``iterative``, a Newton step that needs no factorization is found without one. If
+    ``inverting``, every factor's inverse will be wanted too.
     """
 
     def __init__(
-        self, kernel: Kernel, X: Matrix, workers: Workers, n_classes: int = 0, *, iterative: bool
+        self,
+        kernel: Kernel,
+        X: Matrix,
+        workers: Workers,
+        n_classes: int = 0,
+        *,
+        iterative: bool = False,
+        inverting: bool = False,
     ) -> None:
         self.kernel, self.X, self.workers, self.n_classes = kernel, X, workers, n_classes
         self.iterative = iterative and len(X) * max(n_classes, 1) >= _ITERATIVE_SIZE
+        self.inverting = inverting or n_classes > 0
         self.matrix = np.empty((len(X), len(X)))
         fill_lower(kernel, X, self.matrix, workers)
         dense.mirror(self.matrix)
@@ -125,6 +170,12 @@ class Conditioned:
     @cached_property
     def factor(self) -> Matrix:
         size, self._untouched = len(self.roots), False
+        if self.prior.inverting:
+            factor, inverse = np.empty((size, size)), np.zeros((size, size))
+            self._fill(factor)
+            if _factorize_and_invert(factor, inverse, self.prior.workers):
+                self.inverse = inverse
+                return factor
         factor, self.jitter = _tiled.factorize_with_jitter(self._fill, size, self.prior.workers)
         return factor
 
