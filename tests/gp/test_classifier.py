@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayescore
 from bayescore.gp import GPClassifier
-from bayescore.kernels import RBF, Linear, Matern
+from bayescore.kernels import RBF, Linear, Matern, Precomputed, Spectrum
 
 LOG_LINKS = {"logit": special.log_expit, "probit": special.log_ndtr}
 METHODS = [
@@ -259,6 +259,17 @@ def test_an_overflowing_row_is_named(n_classes):
     model = fixed(Linear(1.0)).fit(*labelled(30, n_classes))
     with pytest.raises(ValueError, match="Row 1 of X is so large"):
         model.predict([[0.0, 0.0], [1e200, 0.0]])
+
+
+def test_strings_and_their_precomputed_matrix_give_one_model():
+    generator = np.random.default_rng(0)
+    genes = ["".join(generator.choice(list("ACGT"), 20)) for _ in range(60)]
+    y, places = ["GA" in gene for gene in genes], np.arange(60)[:, None]
+    model = GPClassifier(Spectrum(2), n_init=1).fit(genes, y)
+    other = GPClassifier(Precomputed(Spectrum(2, variance=1.0)(genes)), n_init=1).fit(places, y)
+    assert model.score(genes, y) > 0.9
+    assert model.evidence_gradient(genes, y).log_evidence == model.log_evidence_
+    assert_allclose(other.predict_proba(places), model.predict_proba(genes), atol=1e-3)
 
 
 def test_an_unfinished_search_warns():

@@ -1,5 +1,6 @@
 """The evidence of a Gaussian process under any likelihood, by Laplace's method or EP."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -101,8 +102,8 @@ class ApproximateEvidence:
             )
         else:
             self.fit = laplace(prior, targets, start)
-        self.gaussian: Any = self.fit.gaussian
-        self.value, self.jitter = self.fit.log_evidence, self.gaussian.jitter
+        gaussian: Any = self.fit.gaussian
+        self.gaussian, self.value, self.jitter = gaussian, self.fit.log_evidence, gaussian.jitter
 
     def posterior(self) -> Any:
         return self.gaussian.posterior(self.fit.point)
@@ -128,7 +129,7 @@ class ApproximateEvidence:
             band[:, rows] *= 0.5
             return -kernel._contract(X[rows], X[: rows.stop], band)[0]
 
-        by_kernel = prior.workers.total(contract, np.add, _tiled.tiles(len(X)))
+        by_kernel = prior.workers.total(contract, operator.add, _tiled.tiles(len(X)))
         noisy = fit.targets.likelihood.variance is not None
         by_noise = fit.variance_slope() if noisy and isinstance(fit, Laplace) else 0.0
         return Gradient(np.append(by_kernel, by_noise))

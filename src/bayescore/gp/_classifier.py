@@ -35,7 +35,7 @@ from bayescore.kernels import Kernel
 from bayescore.likelihoods._binary import Logit, Probit
 from bayescore.likelihoods._softmax import Softmax
 
-_LIKELIHOODS = {"logit": Logit, "probit": Probit, "softmax": Softmax}
+_LIKELIHOODS: dict[str, Any] = {"logit": Logit, "probit": Probit, "softmax": Softmax}
 _KINDS = {"ep": "EP", "laplace": "Laplace"}
 # The latent variance starts where the classes overlap moderately, on each link's own scale.
 _VARIANCES = {"logit": 3.0, "probit": 1.0, "softmax": 1.5}
@@ -247,7 +247,7 @@ class GPClassifier(Classifier):
     def predict_log_proba(self, X: ArrayLike) -> Matrix:
         """Return the log probability of each of ``classes_``, averaged over the posterior."""
         check_is_fitted(self)
-        likelihood: Any = _LIKELIHOODS[self._likelihood_name]()
+        likelihood = _LIKELIHOODS[self._likelihood_name]()
         total = np.array(-np.inf)
         for logs in self._by_draw(X, likelihood.log_probabilities):
             total = np.logaddexp(total, logs)

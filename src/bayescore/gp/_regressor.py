@@ -225,10 +225,10 @@ class GPRegressor(GeneralGPRegressor):
             warn_if_too_few_rows(len(lessons), len(space.start))
         with workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
-            evidence, *progression = learn(
+            evidence, history, converged = learn(
                 table, lessons if self.optimize else None, search, self.tol
             )
-            self._adopt(Outcome(evidence, "Laplace", rows, *progression))
+            self._adopt(Outcome(evidence, "Laplace", rows, history, converged))
             fitted = evidence.hyperparameters
             del evidence
             if self.integrate:
