@@ -3,7 +3,7 @@
 import argparse
 
 import bayescore
-from peers import chain, generative, gibbs, gp, hmm, linear, mcmc, rvm
+from peers import chain, generative, gibbs, gp, gp_latent, hmm, linear, mcmc, rvm
 from suite.data import regression
 
 WORKLOADS = {
@@ -13,6 +13,7 @@ WORKLOADS = {
         "generative": generative,
         "gibbs": gibbs,
         "gp": gp,
+        "gp_latent": gp_latent,
         "hmm": hmm,
         "linear": linear,
         "mcmc": mcmc,

@@ -70,6 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"inputs         {', '.join(names)}")
     if hasattr(model, "n_active_"):
         print(f"active points  {model.n_active_:,}")
-    print(f"noise sd       {model.noise_variance_**0.5:.4g}")
-    print(f"log evidence   {model.log_evidence_:,.2f} ({model.evidence_kind_})")
+    if model.noise_variance_ is not None:
+        print(f"noise sd       {model.noise_variance_**0.5:.4g}")
+    if model.log_evidence_ is not None:
+        print(f"log evidence   {model.log_evidence_:,.2f} ({model.evidence_kind_})")
     print(f"time           {seconds:.1f} s")

@@ -1,7 +1,8 @@
-"""Gaussian process regression, exact and sparse. See docs/gaussian-processes.md."""
+"""Gaussian processes. See docs/gaussian-processes.md and docs/gp-classification.md."""
 
 from bayescore.gp._base import EvidenceGradient
+from bayescore.gp._classifier import GPClassifier
 from bayescore.gp._regressor import GPRegressor
 from bayescore.gp._sparse_regressor import SparseGPRegressor
 
-__all__ = ["EvidenceGradient", "GPRegressor", "SparseGPRegressor"]
+__all__ = ["EvidenceGradient", "GPClassifier", "GPRegressor", "SparseGPRegressor"]

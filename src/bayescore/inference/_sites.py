@@ -20,27 +20,68 @@ _MEMORY = 6  # of Anderson's extrapolation
 
 
 def matched_sites(
-    likelihood: Binary, y: Vector, mean: Vector, variance: Vector
+    likelihood: Binary, y: Vector, mean: Vector, variance: Vector, power: Vector | None = None
 ) -> tuple[Matrix, Vector]:
-    """The (precisions, shifts) that give these cavities the tilted moments, and the log masses."""
+    """The (precisions, shifts) that give these cavities the tilted moments, and the log masses.
+
+    Each row's likelihood is raised to its ``power``, which is at most 1.
+    """
     logs, slope, curvature = likelihood.tilted(y, mean, variance)
+    if power is not None and (part := power < 1).any():
+        logs[part], slope[part], curvature[part] = likelihood.tilted_power(
+            y[part], mean[part], variance[part], power[part]
+        )
     share = np.maximum(1 - curvature * variance, 1e-12)
     return np.array([curvature, slope + curvature * mean]) / share, logs
+
+
+def _binary(targets: Targets) -> Binary:
+    if not isinstance(targets.likelihood, Binary):
+        raise TypeError("EP takes the likelihoods of two classes.")
+    return targets.likelihood
 
 
 def _propagated(
     targets: Targets, sites: Matrix, mean: Vector, variance: Vector
 ) -> tuple[Matrix, Vector]:
-    likelihood, y, weights, _ = targets
-    if not isinstance(likelihood, Binary):
-        raise TypeError("EP takes the likelihoods of two classes.")
     # A cavity lacks one copy of the row, or all that there is of it.
-    (precision, shift), out = sites, np.minimum(weights, 1) * variance
-    left = np.maximum(1 - out * precision, 1e-12)
-    mean, variance = (mean - out * shift) / left, variance / left
-    new, logs = matched_sites(likelihood, y, mean, variance)
+    precision, shift = sites * (power := np.minimum(targets.weights, 1))
+    left = np.maximum(1 - variance * precision, 1e-12)
+    mean, variance = (mean - variance * shift) / left, variance / left
+    new, logs = matched_sites(_binary(targets), targets.y, mean, variance, power)
     top = shift**2 * variance + 2 * shift * mean - precision * mean**2
-    return new, logs + (np.log1p(precision * variance) - top / (1 + precision * variance)) / 2
+    logs += (np.log1p(precision * variance) - top / (1 + precision * variance)) / 2
+    return new / power, logs / power
+
+
+def _refined(fit: Approximation, variance: Vector, new: Matrix, n_steps: int) -> Matrix:
+    """Sites whose means agree with each other too, if the cavities' variances stay as they are.
+
+    Those means are the mode of a concave function. Newton's steps towards it can all use the
+    factorization in hand, and then only the variances, which move little, need more rounds.
+    """
+    (_, y, weights, _), point, mean = fit.targets, fit.point, fit.latent
+    power = np.minimum(weights, 1)
+    cavity = variance / np.maximum(1 - variance * power * fit.restart[0], 1e-12)
+
+    def force(sites: Matrix, mean: Vector) -> Vector:
+        return weights * (sites[1] - sites[0] * mean)
+
+    step = fit.gaussian.step(point, force(new, mean))
+    change, length, enough = fit.prior.moved(step), 1.0, None
+    for _ in range(n_steps):
+        size = (force(new, mean) - point) @ change
+        if size <= (enough := enough or 1e-4 * size):
+            break
+        there, moved = point + length * step, mean + length * change
+        outside = moved - cavity * there * power / weights
+        sites = matched_sites(_binary(fit.targets), y, outside, cavity, power)[0] / power
+        onward = fit.gaussian.step(there, force(sites, moved))
+        if (force(sites, moved) - there) @ (further := fit.prior.moved(onward)) < size:
+            point, mean, new, step, change = there, moved, sites, onward, further
+        else:
+            length /= 2
+    return new
 
 
 def _bounded(
@@ -61,11 +102,17 @@ def _effect(mean: Vector, variance: Vector, weights: Vector, change: Matrix) -> 
 
 
 def _settled(
-    rule: Rule, prior: Prior, targets: Targets, sites: Matrix, tolerance: float, max_iter: int
+    rule: Rule,
+    prior: Prior,
+    targets: Targets,
+    sites: Matrix,
+    tolerance: float,
+    max_iter: int,
+    refinements: int = 0,
 ) -> Approximation:
     weights, history = targets.weights, []
     past: list[tuple[Matrix, Matrix]] = []
-    damping, best = 0.8, np.inf
+    damping, best = 1.0 if refinements else 0.8, np.inf
     while True:
         precision, shift = sites * weights
         gaussian = prior.given(precision)
@@ -80,11 +127,14 @@ def _settled(
         size = float(np.linalg.norm(effect(change)))
         if not np.isfinite(size):
             raise np.linalg.LinAlgError("The sites are not finite.")
-        if size < tolerance or len(history) >= max_iter:
-            done = size < tolerance
-            return Approximation(
-                prior, targets, point, mean, gaussian, history[-1], history, done, sites
-            )
+        fit = Approximation(
+            prior, targets, point, mean, gaussian, history[-1], history, size < tolerance, sites
+        )
+        if fit.converged or len(history) >= max_iter:
+            return fit
+        if refinements:
+            change = _refined(fit, variance, new, refinements) - sites
+        del fit, gaussian  # before the next one is allocated
         if size > 3 * best:
             past, damping, best = [], max(damping / 2, 0.05), size
         best, past = min(best, size), [*past[-_MEMORY:], (sites, change)]
@@ -112,9 +162,15 @@ def expectation_propagation(
     *,
     tolerance: float = 1e-6,
     max_iter: int = 300,
+    refinements: int = 0,
 ) -> Approximation:
-    """``start`` and the result's ``restart`` are the sites' precisions and shifts, as two rows."""
-    return _settled(_propagated, prior, targets, _first_sites(targets, start), tolerance, max_iter)
+    """``start`` and the result's ``restart`` are the sites' precisions and shifts, as two rows.
+
+    ``refinements`` are the most steps on the means between rounds. They pay where a step costs
+    much less than a factorization.
+    """
+    sites = _first_sites(targets, start)
+    return _settled(_propagated, prior, targets, sites, tolerance, max_iter, refinements)
 
 
 def variational_bound(

@@ -4,10 +4,13 @@ from abc import abstractmethod
 from functools import cache
 
 import numpy as np
-from scipy.special import erfcx, expit, gammaln, log_expit, log_ndtr, logsumexp
+from scipy.special import erfcx, expit, gammaln, log_expit, log_ndtr
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.workers import blocks
 from bayescore.likelihoods._likelihood import Likelihood
+
+_PANEL = np.polynomial.legendre.leggauss(8)
 
 
 def _hazard(z: Vector) -> tuple[Vector, Vector]:
@@ -37,6 +40,36 @@ class Binary(Likelihood):
         sign = 2 * y - 1
         logs, slope, curvature = self._smoothed(sign * mean, variance)
         return logs, sign * slope, curvature
+
+    def tilted_power(
+        self, y: Vector, mean: Vector, variance: Vector, power: Vector
+    ) -> tuple[Vector, Vector, Vector]:
+        """``tilted`` for p(y | u) to a power. Panels widen from the peak and from the bend at 0."""
+        result = np.empty((3, len(y)))
+        for rows in blocks(len(y), 256):
+            t, m, w = y[rows, None], mean[rows, None], power[rows, None]
+            sd = np.sqrt(np.maximum(variance[rows, None], 1e-24))
+            low, high = np.full(m.shape, -20.0), np.full(m.shape, 20.0)
+            for _ in range(24):  # bisection on asinh z, where u = mean + sd z
+                peak = np.sinh(middle := (low + high) / 2)
+                slope, curvature = self.derivatives(t, m + sd * peak)
+                rising = w * slope * sd > peak
+                low, high = np.where(rising, middle, low), np.where(rising, high, middle)
+            reach = np.array([-8.0, -4.5, -2, 0, 2, 4.5, 8])
+            bend = (np.outer([-1, 1], 2.5 ** np.arange(7)).ravel() - m) / sd - peak
+            ends = [reach + 0 * m, reach / np.sqrt(1 + w * curvature * sd**2), bend.clip(-8, 8)]
+            edges = np.sort(np.hstack(ends))[:, :, None]
+            halves = np.diff(edges, axis=1) / 2
+            z = peak + (edges[:, :-1] + halves * (_PANEL[0] + 1)).reshape(len(m), -1)
+            logs = w * self.log_factor(t, u := m + sd * z) - z * z / 2
+            top = logs.max(axis=1, keepdims=True)
+            mass = np.exp(logs - top) * (halves * _PANEL[1]).reshape(z.shape)
+            mass /= (total := mass.sum(axis=1, keepdims=True))
+            slopes, curvatures = self.derivatives(t, u)
+            slope = np.vecdot(mass, w * slopes)
+            curvature = np.vecdot(mass, w * curvatures - (w * slopes - slope[:, None]) ** 2)
+            result[:, rows] = (top + np.log(total / np.sqrt(2 * np.pi)))[:, 0], slope, curvature
+        return result[0], result[1], result[2].clip(0)
 
     def log_probabilities(self, mean: Vector, variance: Vector) -> Matrix:
         """A column for each class, with u integrated out."""
@@ -97,8 +130,9 @@ class Logit(Binary):
         squares, weights = _probit_mixture()
         scales = np.sqrt(variance + squares[:, None])
         z = np.where(far, -mean - variance, mean) / scales
-        logs = logsumexp(parts := log_ndtr(z) + weights[:, None], axis=0)
-        (slopes, curvatures), shares = _hazard(z), np.exp(parts - logs)
+        top = (parts := log_ndtr(z) + weights[:, None]).max(axis=0)
+        total = (shares := np.exp(parts - top)).sum(axis=0)
+        logs, shares, (slopes, curvatures) = top + np.log(total), shares / total, _hazard(z)
         slope = (shares * slopes / scales).sum(axis=0)
         curvature = (shares * (curvatures / scales**2 - (slopes / scales - slope) ** 2)).sum(axis=0)
         logs += np.where(far, mean + variance / 2, 0)
