@@ -5,11 +5,15 @@ point i, of noise s, appends f = (K[i] - F[:, i]' F) / p, where p² = variance[i
 lowers each variance by f², and each residual by f * residual[i] / p.
 
 ``state`` has a column for each candidate, and the rows that ``Row`` names.
+
+A class label takes part as its EP site: the target and noise that would give its marginal the
+moments that a probit likelihood does. Such a state has the rows of ``SiteRow`` too, and its sites
+are matched anew whenever the marginals change.
 """
 
 import numpy as np
 
-from libc.math cimport sqrt
+from libc.math cimport M_PI, M_SQRT1_2, copysign, erfc, exp, fabs, sqrt
 from libc.string cimport memcpy
 from scipy.linalg.cython_blas cimport dgemv
 
@@ -18,6 +22,10 @@ from bayescore._native.simd cimport LANES, vec, vload, vlog1p, vmax, vsplat, vst
 
 cdef enum Row:
     RESIDUAL, VARIANCE, NOISE, PRIOR, CEILING, SCORE, ROWS
+
+# LABEL is the row's weight, negative for class 0. P(class 1) is Φ(u / √BLUR).
+cdef enum SiteRow:
+    TARGET = 6, LABEL, BLUR, SITE_ROWS
 
 cdef extern from *:
     # A score never exceeds its ceiling, which marks repeated inputs and included rows.
@@ -43,12 +51,39 @@ cdef inline void _score_lanes(
     vstore(out, score)
 
 
+cdef void _match_sites(double* state, Py_ssize_t stride, Py_ssize_t count) noexcept nogil:
+    cdef double* own
+    cdef double mean, variance, scale, z, hazard, gap
+    cdef Py_ssize_t j
+    for j in range(count):
+        own = state + j
+        mean = own[TARGET * stride] - own[RESIDUAL * stride]
+        variance = max(own[VARIANCE * stride], 0.0)
+        scale = copysign(sqrt(variance + own[BLUR * stride]), own[LABEL * stride])
+        # Past 20 a label says nothing, and its noise would overflow.
+        z = min(mean / scale, 20.0)
+        if z < -30:  # erfc is about to underflow
+            gap = (2 / (z * z) - 1) / z
+            hazard = gap - z
+        else:
+            hazard = sqrt(2 / M_PI) * exp(-z * z / 2) / erfc(-z * M_SQRT1_2)
+            gap = hazard + z
+        own[RESIDUAL * stride] = scale / gap
+        own[TARGET * stride] = mean + scale / gap
+        own[NOISE * stride] = max(
+            (scale * scale / (hazard * gap) - variance) / fabs(own[LABEL * stride]),
+            1e-10 * own[PRIOR * stride],
+        )
+
+
 cdef void _score(
-    double* state, Py_ssize_t stride, Py_ssize_t count, bint information,
+    double* state, Py_ssize_t stride, Py_ssize_t count, bint information, bint labelled,
 ) noexcept nogil:
     cdef double* score = state + SCORE * stride
     cdef double tail[4][8]
     cdef Py_ssize_t whole = count - count % LANES, group, j, row
+    if labelled:
+        _match_sites(state, stride, count)
     for group in range(count // LANES):
         j = group * LANES
         _score_lanes(state + RESIDUAL * stride + j, state + VARIANCE * stride + j,
@@ -90,7 +125,7 @@ cdef void _mark_repeats(
 
 cdef void _choose(
     double* state, Py_ssize_t stride, int count, const double* covariance, double* rows,
-    int known, Py_ssize_t batch, bint information, bint distinct,
+    int known, Py_ssize_t batch, bint information, bint distinct, bint labelled,
     Py_ssize_t* chosen, double* pivots, double* innovations,  # out
 ) noexcept nogil:
     cdef const double* score = state + SCORE * stride
@@ -118,23 +153,37 @@ cdef void _choose(
             row[j] *= scale
         state[CEILING * stride + best] = INCLUDED
         _absorb(state, stride, count, row, innovations[step])
-        _score(state, stride, count, information)
+        _score(state, stride, count, information, labelled)
 
 
 cdef Py_ssize_t _state_stride(const double[:, :] state, Py_ssize_t count) except -1:
-    require(state.shape[0] == ROWS and state.shape[1] == count, "the state has the wrong shape")
+    require(
+        (state.shape[0] == ROWS or state.shape[0] == SITE_ROWS) and state.shape[1] == count,
+        "the state has the wrong shape",
+    )
     return row_stride(state)
 
 
-def initial_state(residual, prior, noise, bint information):
-    """The state before any inclusion. Its last row holds the scores."""
-    array = np.empty((ROWS, len(residual)))
+def initial_state(residual, prior, noise, bint information, labels=None):
+    """The state before any inclusion.
+
+    With ``labels``, the targets are 0 until sites are matched, and ``noise`` is the probit's.
+    """
+    cdef bint labelled = labels is not None
+    array = np.empty((<int>SITE_ROWS if labelled else <int>ROWS, len(residual)))
     array[RESIDUAL], array[NOISE], array[CEILING] = residual, noise, 1e308
     array[VARIANCE] = array[PRIOR] = prior
+    if labelled:
+        array[TARGET], array[LABEL], array[BLUR] = 0.0, labels, noise
     cdef double[:, ::1] state = array
     with nogil:
-        _score(&state[0, 0], state.shape[1], state.shape[1], information)
+        _score(&state[0, 0], state.shape[1], state.shape[1], information, labelled)
     return array
+
+
+def scores(state):
+    """Each candidate's score. It is negative for repeated inputs and included rows."""
+    return state[SCORE]
 
 
 def choose(
@@ -159,7 +208,7 @@ def choose(
     cdef double[::1] pivots = result[1], innovations = result[2]
     with nogil:
         _choose(&state[0, 0], stride, count, &covariance[0, 0], &rows[0, 0],
-                rows.shape[0] - batch, batch, information, distinct,
+                rows.shape[0] - batch, batch, information, distinct, state.shape[0] == SITE_ROWS,
                 &chosen[0], &pivots[0], &innovations[0])
     return result
 
@@ -189,4 +238,4 @@ def absorb(
     with nogil:
         for i in range(rows.shape[0]):
             _absorb(&state[0, 0], stride, count, &rows[i, 0], innovations[i])
-        _score(&state[0, 0], stride, count, information)
+        _score(&state[0, 0], stride, count, information, state.shape[0] == SITE_ROWS)

@@ -23,7 +23,11 @@ _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 class GreedySelection:
-    """Selects ``size`` of ``rows``. With ``distinct``, repeated inputs come last."""
+    """Selects ``size`` of ``rows``. With ``distinct``, repeated inputs come last.
+
+    If the rows are ``labelled``, y is 0 or 1, and tells whether the function plus its noise is
+    positive. A row is then included by an EP update: this is the informative vector machine.
+    """
 
     def __init__(
         self,
@@ -35,26 +39,36 @@ class GreedySelection:
         batch_size: int,
         information: bool,
         distinct: bool,
+        labelled: bool = False,
     ) -> None:
         self._X, self._kernel, self._workers = rows.X, hyperparameters.kernel, workers
         self._batch_size, self._information, self._distinct = batch_size, information, distinct
         prior = self._kernel._diagonal(rows.X)
         # Variances carry rounding errors, which the noise must exceed for updates to be stable.
         floor = 1e-10 * np.where(prior > 0, prior, prior.max() or 1.0)
-        noise = np.maximum((hyperparameters.noise + rows.noise) / rows.weight, floor)
-        self._state = greedy.initial_state(rows.y, prior, noise, information)
+        noise, residual, labels = hyperparameters.noise + rows.noise, rows.y, None
+        if labelled:
+            residual, labels = np.zeros(len(rows)), (2 * rows.y - 1) * rows.weight
+        else:
+            noise = noise / rows.weight
+        noise = np.maximum(noise, floor)
+        self._state = greedy.initial_state(residual, prior, noise, information, labels)
         self._updates = np.empty((size, len(rows)))
         self._chosen = np.empty(size, dtype=np.intp)
         self._count = 0
 
-    def run(self) -> Indices:
-        """The rows, in the order of their inclusion."""
+    def run(self, first: Indices | None = None) -> Indices:
+        """The rows, in the order of their inclusion. Those in ``first`` go before any other."""
+        if first is not None:
+            for part in blocks(len(first), self._batch_size):
+                self._include(first[part], len(first[part]))
         while (missing := len(self._chosen) - self._count) > 0:
-            self._include(min(self._batch_size, missing))
+            batch = min(self._batch_size, missing)
+            self._include(self._pool(batch), batch)
         return self._chosen
 
     def _pool(self, batch: int) -> Indices:
-        scores = self._state[-1]
+        scores = greedy.scores(self._state)
         if batch == 1:
             return np.argmax(scores, keepdims=True)
         size = batch * _POOL_PER_POINT
@@ -66,8 +80,8 @@ class GreedySelection:
         turns = (np.arange(size // 3) + self._count * _POOL_PER_POINT) * _GOLDEN % 1
         return np.union1d(best, (turns * len(scores)).astype(np.intp))
 
-    def _include(self, batch: int) -> None:
-        known, pool = self._count, self._pool(batch)
+    def _include(self, pool: Indices, batch: int) -> None:
+        known = self._count
         updates = np.empty((known + batch, len(pool)))
         gather = partial(np.take, indices=pool, axis=1, mode="clip")
         self._workers.each(
