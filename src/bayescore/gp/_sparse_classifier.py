@@ -1,0 +1,231 @@
+"""Sparse Gaussian process classification: the informative vector machine."""
+
+import copy
+import hashlib
+import warnings
+from dataclasses import replace
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.estimator import all_or_nothing
+from bayescore._core.labels import check_labelled_rows
+from bayescore._core.memory import require_memory
+from bayescore._core.progress import Progress
+from bayescore._core.rows import Rows, check_inputs
+from bayescore._core.validation import Seed, as_generator, check_choice, check_count
+from bayescore._core.workers import workers
+from bayescore.gp._base import _check_overflow, _warn_if_too_few_rows
+from bayescore.gp._label_evidence import LabelEvidence
+from bayescore.gp._label_learning import LabelLearner, LabelPlan
+from bayescore.gp._search import Search, Space
+from bayescore.gp._sparse_options import given_points, make_plan
+from bayescore.inference._classifier import Classifier
+from bayescore.kernels import RBF, Kernel
+from bayescore.kernels._slot import make_slot
+from bayescore.kernels._start import Start
+from bayescore.likelihoods._binary import Logit, Probit
+
+_LIKELIHOODS = {"probit": Probit(), "logit": Logit()}
+_INTERCEPT_VARIANCE = 10.0
+
+
+class SparseGPClassifier(Classifier):
+    """Gaussian process classification through d active points, in O(n d²) time.
+
+    Points are chosen greedily from the rows, each by an EP update, in turn with the learning of
+    hyperparameters. The posterior and the evidence then come from EP on every row. With more than
+    two classes, each has a function against the rest; they share the kernel and the points.
+    Parameters and attributes that are not listed here are those of :class:`SparseGPRegressor`.
+
+    Parameters
+    ----------
+    n_active : int or "auto"
+        The number of active points, at most the number of rows. "auto" doubles the set, from 64,
+        until a doubling raises the evidence by less than 0.002 nats a row.
+    selection : {"information", "variance", "random"}
+        The next point is the one whose marginal its own label changes most, in relative entropy;
+        the one whose variance it shrinks by the largest factor; or any.
+    memory_budget : int
+        Bytes for selection, and then for EP, which each need 8 for each row and point. If that is
+        too few, candidates are a sample, and EP computes the rest anew in each round.
+    n_learning_rows : int or "auto"
+        Hyperparameters are learned on a sample of at most this many rows, with rare classes
+        favoured. "auto" is 16 a point, and at least 8,192.
+    likelihood : {"probit", "logit"}
+    fit_intercept : bool
+        Add to each function an unknown constant, which is integrated out.
+    tol : float or "auto"
+        Learning ends when a step gains less than this many nats a row. "auto" runs from 1e-6
+        where a pass over the rows is cheap to 2e-4.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    log_evidence_ : float
+        Of every row's label. With more than two classes it is the sum of the functions' own
+        evidences, which compares only with others of its kind.
+    evidence_kind_ : {"FITC EP", "one-vs-rest FITC EP"}
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        n_active: int | Literal["auto"] = "auto",
+        max_active: int = 1024,
+        selection: Literal["information", "variance", "random"] = "information",
+        inducing_points: ArrayLike | None = None,
+        selection_batch: int = 64,
+        memory_budget: int = 2**30,
+        n_learning_rows: int | Literal["auto"] = "auto",
+        likelihood: Literal["probit", "logit"] = "probit",
+        optimize: bool = True,
+        fit_intercept: bool = True,
+        n_init: int = 3,
+        max_iter: int = 300,
+        tol: float | Literal["auto"] = "auto",
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.kernel = kernel
+        self.n_active = n_active
+        self.max_active = max_active
+        self.selection = selection
+        self.inducing_points = inducing_points
+        self.selection_batch = selection_batch
+        self.memory_budget = memory_budget
+        self.n_learning_rows = n_learning_rows
+        self.likelihood = likelihood
+        self.optimize = optimize
+        self.fit_intercept = fit_intercept
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _check_options(self) -> None:
+        if not isinstance(self.kernel, Kernel | None):
+            raise ValueError(f"kernel must come from bayescore.kernels; got {self.kernel!r}.")
+        check_choice("selection", self.selection, ("information", "variance", "random"))
+        check_choice("likelihood", self.likelihood, _LIKELIHOODS)
+        for name in ("optimize", "fit_intercept"):
+            check_choice(name, getattr(self, name), (True, False))
+        check_count("n_init", self.n_init)
+        check_count("max_iter", self.max_iter)
+
+    def _space(self, rows: Rows) -> Space:
+        names = getattr(self, "feature_names_in_", None)
+        start = Start(rows, 1.0, self.fit_intercept, None if names is None else list(names))
+        kernel = RBF() if self.kernel is None else self.kernel
+        resolved, slots = kernel._resolve(start)
+        trimmed = kernel._resolve(replace(start, trimmed=True))[1] if self.optimize else slots
+        no_noise = make_slot("noise", 0.0, np.ones(1), None, (1, 1), fixed=True, role="noise")
+        return Space(resolved, [*slots, no_noise], [*trimmed, no_noise])
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Choose the points, learn the hyperparameters unless ``optimize`` is False, and run EP.
+
+        Weights are frequencies: a weight of 3 counts as three equal rows.
+        """
+        self._check_options()
+        generator = as_generator(self.random_state)
+        with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
+            rows, indices = check_labelled_rows(self, X, y, sample_weight)
+            points, n_classes = given_points(self), len(self.classes_)
+            plan = LabelPlan(**vars(make_plan(self, len(rows), points, "fitc")))
+            require_memory(
+                (6 + 3 * n_classes + pool.count) * float(plan.size) ** 2
+                + min(plan.memory_budget / 8, len(rows) * plan.size)
+                + (40.0 + 8 * n_classes) * len(rows),
+                f"A sparse classifier of {n_classes:,} classes on {plan.size:,} points",
+                "Lower n_active, max_active or memory_budget.",
+            )
+            space = self._space(rows)
+            if learn := bool(self.optimize and space.free.any()):
+                _warn_if_too_few_rows(len(rows), len(space.start))
+            learner = LabelLearner(
+                rows,
+                n_classes,
+                _LIKELIHOODS[self.likelihood],
+                _INTERCEPT_VARIANCE if self.fit_intercept else 0.0,
+                plan,
+                Search(space, self.n_init, self.max_iter, pool, generator, progress),
+                learn,
+            )
+            if points is None:
+                active = learner.active_set()
+                points, self.active_set_ = rows.X[active], indices[active]
+            else:
+                learner.learn_with(points)
+                self.active_set_ = None
+            self._adopt(learner, evidence := learner.finish(points))
+        if not self.converged_:
+            warnings.warn(
+                f"SparseGPClassifier stopped before the evidence settled to tol={self.tol}. "
+                f"Raise max_iter (now {self.max_iter}) or tol."
+                if evidence.converged
+                else f"EP did not settle with {self.kernel_!r}. Lower the kernel's variance.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _adopt(self, learner: LabelLearner, evidence: LabelEvidence) -> None:
+        self._posteriors, self._likelihood = evidence.posteriors(), self.likelihood
+        self.kernel_ = copy.deepcopy(evidence.hyperparameters.kernel)
+        self.inducing_points_ = self._posteriors[0].points.copy()
+        self.n_active_ = len(self.inducing_points_)
+        self.jitter_ = evidence.jitter
+        self.log_evidence_ = evidence.value
+        self.evidence_kind_, self.data_fingerprint_ = "FITC EP", learner.rows.fingerprint()
+        if len(self._posteriors) > 1:
+            # This evidence is of a yes or no for every class, which is more than a label says.
+            self.evidence_kind_ = "one-vs-rest FITC EP"
+            covered = f"one-vs-rest {self.data_fingerprint_}"
+            self.data_fingerprint_ = hashlib.sha256(covered.encode()).hexdigest()
+        self.history_ = np.array(learner.history or [evidence.value])
+        self.n_iter_ = len(self.history_)
+        self.converged_ = learner.converged and evidence.converged
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_posteriors")
+
+    def _marginals(self, X: ArrayLike) -> tuple[Matrix, Matrix]:
+        """Means and variances, with a column for each function."""
+        check_is_fitted(self)
+        inputs = check_inputs(self, X, reset=False)
+        with workers(self.n_jobs) as pool:
+            means, variances = np.stack([p.marginals(inputs, pool) for p in self._posteriors], 2)
+        _check_overflow(means, variances)
+        return means, variances
+
+    def predict_latent(self, X: ArrayLike) -> tuple[Matrix, Matrix]:
+        """Return the mean and the sd of the function, which is high for ``classes_[1]``.
+
+        With more than two classes, both have a column for each.
+        """
+        means, variances = self._marginals(X)
+        if means.shape[1] == 1:
+            return means[:, 0], np.sqrt(variances[:, 0])
+        return means, np.sqrt(variances)
+
+    def predict_log_proba(self, X: ArrayLike) -> Matrix:
+        """Return the log probability of each of ``classes_``, averaged over the posterior."""
+        means, variances = self._marginals(X)
+        likelihood = _LIKELIHOODS[self._likelihood]
+        logs = [
+            likelihood.log_probabilities(*pair) for pair in zip(means.T, variances.T, strict=True)
+        ]
+        if len(logs) == 1:
+            return logs[0]
+        # Given that just one function says yes, each class is as probable as its odds.
+        return log_softmax(np.column_stack([both[:, 1] - both[:, 0] for both in logs]), axis=1)

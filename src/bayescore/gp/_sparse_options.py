@@ -1,0 +1,57 @@
+"""The options that the sparse regressor and the sparse classifier share."""
+
+from typing import Any
+
+from bayescore._core.arrays import Matrix
+from bayescore._core.validation import as_finite, check_count, check_number
+from bayescore.gp._learning import Plan
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def make_plan(model: Any, n_rows: int, given: Matrix | None, approximation: str) -> Plan:
+    """``given`` is the result of :func:`given_points`."""
+
+    def count_or_auto(name: str) -> int | None:
+        value = getattr(model, name)
+        return None if _is_auto(value) else check_count(f'{name}, unless "auto",', value)
+
+    n_active, cap = count_or_auto("n_active"), check_count("max_active", model.max_active)
+    if given is not None and n_active not in (None, len(given)):
+        raise ValueError(f"n_active={n_active}, but there are {len(given)} inducing_points.")
+    budget = int(check_number("memory_budget", model.memory_budget))
+    size = min(n_active or cap, n_rows) if given is None else len(given)
+    if given is None and model.selection != "random" and budget < 8 * size**2:
+        raise ValueError(
+            f"memory_budget={budget} bytes cannot hold the selection of {size} points, which "
+            f"needs at least {8 * size**2}. Raise it, or lower n_active or max_active."
+        )
+    return Plan(
+        size=size,
+        grows=n_active is None and given is None and approximation != "subset",
+        selection=model.selection,
+        approximation=approximation,
+        batch_size=check_count("selection_batch", model.selection_batch),
+        memory_budget=budget,
+        n_learning_rows=count_or_auto("n_learning_rows"),
+        tol=None if _is_auto(model.tol) else check_number('tol, unless "auto",', model.tol),
+    )
+
+
+def given_points(model: Any) -> Matrix | None:
+    """A copy of ``inducing_points``, checked against the columns of X."""
+    if model.inducing_points is None:
+        return None
+    names = getattr(model.inducing_points, "columns", None)
+    expected = getattr(model, "feature_names_in_", None)
+    if names is not None and expected is not None and list(names) != list(expected):
+        raise ValueError(f"inducing_points has columns {list(names)}; X has {list(expected)}.")
+    points = as_finite("inducing_points", model.inducing_points, 2)
+    if len(points) == 0 or points.shape[1] != model.n_features_in_:
+        raise ValueError(
+            f"inducing_points must have one or more rows of {model.n_features_in_} columns, "
+            f"as X has; got shape {points.shape}."
+        )
+    return points.copy()
