@@ -7,21 +7,22 @@ among the points, this is the exact model's EP.
 Two classes have one function. More have one each, for that class against the rest.
 """
 
+from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+from scipy.special import ndtri
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.rows import Rows
 from bayescore._core.workers import add_each
 from bayescore._native import dense
 from bayescore.gp._evidence import Gradient, Hyperparameters
-from bayescore.gp._posterior import Posterior
 from bayescore.gp._whitened import Inner, Whitened
 from bayescore.inference._latent import Targets
 from bayescore.inference._sites import expectation_propagation
-from bayescore.kernels import Kernel
-from bayescore.likelihoods._binary import Binary
+from bayescore.likelihoods._binary import Binary, Logit
 from bayescore.linalg import _tiled
 
 
@@ -44,48 +45,67 @@ class Blurred(Binary):
         raise NotImplementedError("A blurred likelihood is for EP, which has no use for this.")
 
 
-def indicators(y: Vector, n_classes: int) -> Matrix:
-    """A row of binary targets for each function."""
-    return (y == np.arange(n_classes == 2, n_classes)[:, None]).astype(float)
+@dataclass(frozen=True)
+class Labels:
+    """How the classes, numbered from 0, depend on the functions."""
+
+    likelihood: Binary
+    n_classes: int
+    fit_intercept: bool
+
+    def indicators(self, rows: Rows) -> Matrix:
+        """A row of binary targets for each function."""
+        classes = np.arange(int(self.n_classes == 2), self.n_classes)
+        return (rows.y == classes[:, None]).astype(float)
+
+    def intercepts(self, rows: Rows) -> Vector:
+        """The link of each function's share of the rows, with half a row added to each side."""
+        targets = self.indicators(rows)
+        if not self.fit_intercept:
+            return np.zeros(len(targets))
+        yes, no = targets @ rows.weight + 0.5, (1 - targets) @ rows.weight + 0.5
+        if isinstance(self.likelihood, Logit):
+            return np.log(yes) - np.log(no)
+        return np.copysign(ndtri(np.minimum(yes, no) / (yes + no)), yes - no)
 
 
 class LabelEvidence:
-    """``targets`` has a row for each function, and ``sites`` a start for each, or None.
-
-    The gradient is for ``kernel``. The prior's may have a fixed term after it, as the intercept is.
-    """
+    """``sites`` are where EP starts for each function. The value's error is about tolerance²."""
 
     def __init__(
         self,
-        kernel: Kernel,
         prior: Whitened,
-        likelihood: Binary,
-        targets: Matrix,
-        weights: Vector,
-        sites: list[Matrix] | None,
+        rows: Rows,
+        labels: Labels,
+        intercepts: Vector,
         tolerance: float,
+        sites: list[Matrix] | None = None,
     ) -> None:
-        self._prior, self._weights, self.jitter = prior, weights, prior.jitter
-        self.hyperparameters = Hyperparameters(kernel, 0.0)
-        blurred = Blurred(likelihood, prior.left_over)
+        self._prior, self._weights, self.jitter = prior, rows.weight, prior.jitter
+        self.hyperparameters, self.intercepts = Hyperparameters(prior.kernel, 0.0), intercepts
+        blurred = Blurred(labels.likelihood, prior.left_over)
         self._fits = [
             expectation_propagation(
-                prior, Targets(blurred, y, weights), sites and sites[c], tolerance=tolerance
+                prior,
+                Targets(blurred, y, rows.weight, intercepts[number]),
+                None if sites is None else sites[number],
+                tolerance=tolerance,
             )
-            for c, y in enumerate(targets)
+            for number, y in enumerate(labels.indicators(rows))
         ]
         self._gaussians = [cast(Inner, fit.gaussian) for fit in self._fits]
         self.value = sum(fit.log_evidence for fit in self._fits)
         self.converged = all(fit.converged for fit in self._fits)
         self.sites = [fit.restart for fit in self._fits]
 
-    def posteriors(self) -> list[Posterior]:
+    def posterior(self) -> Any:
+        """A list, with a :class:`Posterior` for each function."""
         pairs = zip(self._gaussians, self._fits, strict=True)
         return [gaussian.posterior(fit.point) for gaussian, fit in pairs]
 
     def gradient(self) -> Gradient:
         """At EP's fixed point the sites may be held still. For each function, let w ~ N(μ, Σ), and
-        let row i have the site precision τ_i and shift ν_i. With e_i = ν_i - τ_i v_i' μ:
+        let row i have the site precision τ_i and shift ν_i. With e_i = ν_i - τ_i E[u_i]:
 
         dF/dd_i = t_i = weight_i (e_i² - τ_i + τ_i² v_i' Σ v_i) / 2
         dF/dv_i = weight_i (e_i μ - τ_i Σ v_i) - 2 t_i v_i, and dF/dk(Z, x_i) is L⁻ᵀ times that
@@ -102,8 +122,7 @@ class LabelEvidence:
         weights = _tiled.congruence(inverse, core, workers, transpose=True)
         _tiled.diagonal(weights)[:] *= 1 + self.jitter
         by_kernel += 0.5 * prior.kernel._contract(prior.points, prior.points, weights)[0]
-        size = sum(self.hyperparameters.kernel._sizes().values())
-        return Gradient(np.append(by_kernel[:size], 0.0))
+        return Gradient(np.append(by_kernel, 0.0))
 
     def _block(self, covariances: list[Matrix], rows: slice) -> tuple[Vector, Matrix]:
         """A block's share of the gradient, and of Σ_i t_i v_i v_i'."""

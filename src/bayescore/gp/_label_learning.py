@@ -13,8 +13,9 @@ import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.rows import Rows, sample_indices
+from bayescore._core.workers import Workers
 from bayescore.gp._evidence import Hyperparameters
-from bayescore.gp._label_evidence import LabelEvidence, indicators
+from bayescore.gp._label_evidence import LabelEvidence, Labels
 from bayescore.gp._learning import FIRST_SIZE, PAYING_GAIN, Plan
 from bayescore.gp._posterior import Posterior
 from bayescore.gp._search import PILOT_ROWS, Search, scaled
@@ -22,11 +23,11 @@ from bayescore.gp._selection import GreedySelection
 from bayescore.gp._whitened import Whitened
 from bayescore.inference._ascent import Ascent
 from bayescore.inference._sites import matched_sites
-from bayescore.kernels import Constant, Kernel
-from bayescore.likelihoods._binary import Binary, Logit
+from bayescore.kernels import Kernel
+from bayescore.likelihoods._binary import Logit
 
 _PILOT_POINTS = 128
-_SCANNED_LENGTHS = 3.0 ** np.arange(1, -5, -1)
+_SCAN_TOLERANCE = 0.1
 
 
 def class_sample(y: Vector, size: int, generator: np.random.Generator) -> Indices:
@@ -57,9 +58,7 @@ class LabelLearner:
     """The state of a fit. Each y in ``rows`` is a class's number."""
 
     rows: Rows
-    n_classes: int
-    likelihood: Binary
-    intercept_variance: float
+    labels: Labels
     plan: Plan
     search: Search
     learn: bool
@@ -73,10 +72,6 @@ class LabelLearner:
         self._sites: dict[int, list[Matrix]] = {}  # by the size of their sample
         self._curvature: Matrix | None = None  # for one row
 
-    def kernel(self, point: Vector | None) -> Kernel:
-        kernel = self.search.space.at(point).kernel
-        return kernel + Constant(self.intercept_variance) if self.intercept_variance else kernel
-
     def sample(self, n_rows: int) -> Rows:
         """The same rows for the same size, so that values can be compared."""
         if n_rows >= len(self.rows):
@@ -86,27 +81,33 @@ class LabelLearner:
             self._samples[n_rows] = self.rows[chosen]
         return self._samples[n_rows]
 
+    def _evidence(
+        self,
+        rows: Rows,
+        points: Matrix,
+        kernel: Kernel,
+        workers: Workers,
+        tolerance: float | None = None,
+        sites: list[Matrix] | None = None,
+    ) -> LabelEvidence:
+        prior = Whitened(kernel, points, rows.X, workers, self.plan.memory_budget)
+        tolerance = tolerance or 0.02 * np.sqrt(self.plan.tolerance(rows, len(points)))
+        # A sample has intercepts of its own, which take up its surplus of rare classes.
+        intercepts = self.labels.intercepts(rows)
+        return LabelEvidence(prior, rows, self.labels, intercepts, tolerance, sites)
+
     def evidence(
         self, rows: Rows, points: Matrix, point: Vector | None, tolerance: float | None = None
     ) -> LabelEvidence:
-        """EP goes on from these rows' last sites. Its error is about ``tolerance`` squared."""
-        workers, budget = self.search.workers, self.plan.memory_budget
-        evidence = LabelEvidence(
-            self.search.space.at(point).kernel,
-            Whitened(self.kernel(point), points, rows.X, workers, budget),
-            self.likelihood,
-            indicators(rows.y, self.n_classes),
-            rows.weight,
-            self._sites.pop(len(rows), None),
-            tolerance or 0.02 * np.sqrt(self.plan.tolerance(rows, len(points))),
-        )
+        """EP goes on from the last sites of these rows."""
+        kernel, sites = self.search.space.at(point).kernel, self._sites.pop(len(rows), None)
+        evidence = self._evidence(rows, points, kernel, self.search.workers, tolerance, sites)
         if evidence.converged:
             self._sites[len(rows)] = evidence.sites
         return evidence
 
-    def select(self, rows: Rows, size: int, point: Vector | None) -> Indices:
+    def _select(self, rows: Rows, size: int, kernel: Kernel, workers: Workers) -> Indices:
         """Each function in turn takes in the points so far, and adds its share."""
-        self.search.progress.stage(f"selecting {size:,} points")
         # The same draws every time, so that only the hyperparameters change a selection.
         generator = np.random.default_rng(self._seed)
         if self.plan.selection == "random":
@@ -115,24 +116,35 @@ class LabelLearner:
         candidates = class_sample(rows.y, affordable, generator)
         rows = rows if len(candidates) == len(rows) else rows[candidates]
         # The probit with this noise has the logistic function's slope at zero.
-        noise = 8 / np.pi if isinstance(self.likelihood, Logit) else 1.0
-        targets, chosen = indicators(rows.y, self.n_classes), None
-        for number, y in enumerate(targets, 1):
+        noise = 8 / np.pi if isinstance(self.labels.likelihood, Logit) else 1.0
+        targets, chosen = self.labels.indicators(rows), np.empty(0, np.intp)
+        for number, intercept in enumerate(self.labels.intercepts(rows)):
             chosen = GreedySelection(
-                replace(rows, y=y),
-                Hyperparameters(self.kernel(point), noise),
-                self.search.workers,
-                size=size * number // len(targets),
+                replace(rows, y=targets[number]),
+                Hyperparameters(kernel, noise),
+                workers,
+                size=size * (number + 1) // len(targets),
                 batch_size=self.plan.batch_size,
                 information=self.plan.selection == "information",
                 distinct=True,
                 labelled=True,
+                intercept=intercept,
             ).run(chosen)
         return candidates[chosen]
+
+    def select(self, rows: Rows, size: int, point: Vector | None) -> Indices:
+        self.search.progress.stage(f"selecting {size:,} points")
+        return self._select(rows, size, self.search.space.at(point).kernel, self.search.workers)
 
     def _value(self, rows: Rows, points: Matrix, point: Vector | None) -> float:
         evidence = self.search.evaluate(lambda: self.evidence(rows, points, point))
         return -np.inf if evidence is None else evidence.value
+
+    def _plain_value(self, rows: Rows, points: Matrix) -> float:
+        """Roughly the evidence at the start, with the sites left as they are."""
+        kernel, workers = self.search.space.at(None).kernel, self.search.workers
+        build = partial(self._evidence, rows, points, kernel, workers, _SCAN_TOLERANCE)
+        return -np.inf if (evidence := self.search.evaluate(build)) is None else evidence.value
 
     def _ascend(self, rows: Rows, points: Matrix, start: Vector) -> Ascent:
         self.search.progress.stage(f"{len(points):,} points on {len(rows):,} rows")
@@ -149,27 +161,30 @@ class LabelLearner:
         self._curvature = scaled(ascent.curvature, 1 / rows.weight.sum())
 
     def _pilot(self) -> None:
-        """The given start, then the best of a scan of length scales, then random ones near it."""
-        space, rows = self.search.space, self.sample(PILOT_ROWS)
+        rows = self.sample(PILOT_ROWS)
         size = min(_PILOT_POINTS, self.plan.size, len(rows))
 
-        def points(point: Vector) -> Matrix:
-            return rows.X[self.select(rows, size, point)]
+        def scanned(workers: Workers, values: Hyperparameters) -> LabelEvidence:
+            points = rows.X[self._select(rows, size, values.kernel, workers)]
+            return self._evidence(rows, points, values.kernel, workers, _SCAN_TOLERANCE)
 
-        starts = [space.start]
-        if self.search.n_init > 1:
-            steps = np.outer(np.log(_SCANNED_LENGTHS), space.roles == "length")
-            grid = np.unique(np.clip([t + steps for t in space.typicals], *space.box), axis=0)
-            scanned = max(np.vstack(grid), key=lambda at: self._value(rows, points(at), at))
-            if not np.allclose(scanned, space.start, rtol=0, atol=1e-9):
-                starts.append(scanned)
-            while len(starts) < self.search.n_init:
-                shift = self.search.generator.normal(size=len(scanned)) * (space.roles != "period")
-                starts.append(np.clip(scanned + shift, *space.box))
-        ascents = [self._ascend(rows, points(start), start) for start in starts]
+        starts = self.search._starts(rows, lambda _, workers: partial(scanned, workers))
+        ascents = [
+            self._ascend(rows, rows.X[self.select(rows, size, start)], start)
+            for start in np.clip(starts, *self.search.space.box)
+        ]
         # A tie goes to the earlier start, so that rounding does not pick the winner.
         enough = max(ascent.value for ascent in ascents) - 10 * self.plan.tolerance(rows, size)
         self._adopt(next(ascent for ascent in ascents if ascent.value >= enough), rows)
+
+    def _climb(self, rows: Rows, points: Matrix, start: Vector) -> Ascent:
+        ascent, plain = self._ascend(rows, points, start), self.search.space.start
+        # Fewer rows or points may have shown no signal at all, and from there the evidence is flat.
+        if not self.history and self._plain_value(rows, points) > ascent.value + 1:
+            self._curvature = None
+            ascent = self._ascend(rows, points, plain)
+        self._adopt(ascent, rows)
+        return ascent
 
     def _alternate(self, rows: Rows, size: int) -> tuple[Indices, float]:
         """The best set of this size that was found, and its evidence."""
@@ -178,7 +193,7 @@ class LabelLearner:
         if self.point is None:
             return active, self._value(rows, X[active], None)
         for _ in range(self.search.max_iter):
-            self._adopt(ascent := self._ascend(rows, X[active], self.point), rows)
+            ascent = self._climb(rows, X[active], self.point)
             # A new selection gains a small part of what the change of hyperparameters did.
             if not ascent.value - ascent.history[0] > 20 * tolerance or size == len(X):
                 return active, ascent.value
@@ -210,14 +225,16 @@ class LabelLearner:
             self._pilot()
         if self.point is not None:
             rows, self.history = self.sample(self.plan.learning_rows(len(points))), []
-            self._adopt(self._ascend(rows, points, self.point), rows)
+            self._climb(rows, points, self.point)
 
     def _sites_from(self, posteriors: list[Posterior]) -> list[Matrix]:
-        rows, workers = self.rows, self.search.workers
-        return [
-            matched_sites(self.likelihood, y, *posterior.marginals(rows.X, workers))[0]
-            for y, posterior in zip(indicators(rows.y, self.n_classes), posteriors, strict=True)
-        ]
+        rows, labels, sites = self.rows, self.labels, []
+        for y, intercept, posterior in zip(
+            labels.indicators(rows), labels.intercepts(rows), posteriors, strict=True
+        ):
+            mean, variance = posterior.marginals(rows.X, self.search.workers)
+            sites.append(matched_sites(labels.likelihood, y, mean + intercept, variance)[0])
+        return sites
 
     def finish(self, points: Matrix) -> LabelEvidence:
         """The evidence of every row."""
@@ -225,6 +242,6 @@ class LabelLearner:
         self.search.progress.stage(f"{len(points):,} points on all {len(rows):,} rows")
         if sample is rows:
             return self.evidence(rows, points, self.point, 1e-8 if len(rows) < PILOT_ROWS else 1e-4)
-        posteriors = self.evidence(sample, points, self.point).posteriors()
+        posteriors = self.evidence(sample, points, self.point).posterior()
         self._sites[len(rows)] = self._sites_from(posteriors)
         return self.evidence(rows, points, self.point, 1e-3)

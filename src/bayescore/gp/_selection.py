@@ -40,15 +40,16 @@ class GreedySelection:
         information: bool,
         distinct: bool,
         labelled: bool = False,
+        intercept: float = 0.0,
     ) -> None:
         self._X, self._kernel, self._workers = rows.X, hyperparameters.kernel, workers
         self._batch_size, self._information, self._distinct = batch_size, information, distinct
         prior = self._kernel._diagonal(rows.X)
         # Variances carry rounding errors, which the noise must exceed for updates to be stable.
         floor = 1e-10 * np.where(prior > 0, prior, prior.max() or 1.0)
-        noise, residual, labels = hyperparameters.noise + rows.noise, rows.y, None
+        noise, residual, labels = hyperparameters.noise + rows.noise, rows.y - intercept, None
         if labelled:
-            residual, labels = np.zeros(len(rows)), (2 * rows.y - 1) * rows.weight
+            residual, labels = np.full(len(rows), -intercept), (2 * rows.y - 1) * rows.weight
         else:
             noise = noise / rows.weight
         noise = np.maximum(noise, floor)

@@ -3,8 +3,7 @@
 import copy
 import hashlib
 import warnings
-from dataclasses import replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,25 +13,33 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.estimator import all_or_nothing
-from bayescore._core.labels import check_labelled_rows
+from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.rows import Rows, check_inputs
+from bayescore._core.rows import check_inputs, check_rows
 from bayescore._core.validation import Seed, as_generator, check_choice, check_count
 from bayescore._core.workers import workers
-from bayescore.gp._base import _check_overflow, _warn_if_too_few_rows
-from bayescore.gp._label_evidence import LabelEvidence
+from bayescore.gp._base import (
+    EvidenceGradient,
+    _check_overflow,
+    check_kernel,
+    make_space,
+    named_gradient,
+    warn_if_too_few_rows,
+    warn_unless_converged,
+)
+from bayescore.gp._label_evidence import LabelEvidence, Labels
 from bayescore.gp._label_learning import LabelLearner, LabelPlan
-from bayescore.gp._search import Search, Space
+from bayescore.gp._search import Search
 from bayescore.gp._sparse_options import given_points, make_plan
+from bayescore.gp._whitened import Whitened
 from bayescore.inference._classifier import Classifier
-from bayescore.kernels import RBF, Kernel
-from bayescore.kernels._slot import make_slot
-from bayescore.kernels._start import Start
+from bayescore.kernels import Kernel
 from bayescore.likelihoods._binary import Logit, Probit
 
-_LIKELIHOODS = {"probit": Probit(), "logit": Logit()}
-_INTERCEPT_VARIANCE = 10.0
+_LIKELIHOODS = {"logit": Logit(), "probit": Probit()}
+# The latent variance starts where the classes overlap moderately, on each link's own scale.
+_VARIANCES = {"logit": 3.0, "probit": 1.0}
 
 
 class SparseGPClassifier(Classifier):
@@ -57,9 +64,9 @@ class SparseGPClassifier(Classifier):
     n_learning_rows : int or "auto"
         Hyperparameters are learned on a sample of at most this many rows, with rare classes
         favoured. "auto" is 16 a point, and at least 8,192.
-    likelihood : {"probit", "logit"}
+    likelihood : {"logit", "probit"}
     fit_intercept : bool
-        Add to each function an unknown constant, which is integrated out.
+        Take the link of the classes' shares as the prior mean, rather than zero.
     tol : float or "auto"
         Learning ends when a step gains less than this many nats a row. "auto" runs from 1e-6
         where a pass over the rows is cheap to 2e-4.
@@ -67,6 +74,7 @@ class SparseGPClassifier(Classifier):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+    intercept_ : float, or ndarray of shape (n_classes,) for more than two
     log_evidence_ : float
         Of every row's label. With more than two classes it is the sum of the functions' own
         evidences, which compares only with others of its kind.
@@ -84,7 +92,7 @@ class SparseGPClassifier(Classifier):
         selection_batch: int = 64,
         memory_budget: int = 2**30,
         n_learning_rows: int | Literal["auto"] = "auto",
-        likelihood: Literal["probit", "logit"] = "probit",
+        likelihood: Literal["logit", "probit"] = "logit",
         optimize: bool = True,
         fit_intercept: bool = True,
         n_init: int = 3,
@@ -113,23 +121,13 @@ class SparseGPClassifier(Classifier):
         self.verbose = verbose
 
     def _check_options(self) -> None:
-        if not isinstance(self.kernel, Kernel | None):
-            raise ValueError(f"kernel must come from bayescore.kernels; got {self.kernel!r}.")
+        check_kernel(self.kernel)
         check_choice("selection", self.selection, ("information", "variance", "random"))
         check_choice("likelihood", self.likelihood, _LIKELIHOODS)
         for name in ("optimize", "fit_intercept"):
             check_choice(name, getattr(self, name), (True, False))
         check_count("n_init", self.n_init)
         check_count("max_iter", self.max_iter)
-
-    def _space(self, rows: Rows) -> Space:
-        names = getattr(self, "feature_names_in_", None)
-        start = Start(rows, 1.0, self.fit_intercept, None if names is None else list(names))
-        kernel = RBF() if self.kernel is None else self.kernel
-        resolved, slots = kernel._resolve(start)
-        trimmed = kernel._resolve(replace(start, trimmed=True))[1] if self.optimize else slots
-        no_noise = make_slot("noise", 0.0, np.ones(1), None, (1, 1), fixed=True, role="noise")
-        return Space(resolved, [*slots, no_noise], [*trimmed, no_noise])
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Choose the points, learn the hyperparameters unless ``optimize`` is False, and run EP.
@@ -149,41 +147,40 @@ class SparseGPClassifier(Classifier):
                 f"A sparse classifier of {n_classes:,} classes on {plan.size:,} points",
                 "Lower n_active, max_active or memory_budget.",
             )
-            space = self._space(rows)
+            space = make_space(self, rows, _VARIANCES[self.likelihood], None)
             if learn := bool(self.optimize and space.free.any()):
-                _warn_if_too_few_rows(len(rows), len(space.start))
-            learner = LabelLearner(
-                rows,
-                n_classes,
-                _LIKELIHOODS[self.likelihood],
-                _INTERCEPT_VARIANCE if self.fit_intercept else 0.0,
-                plan,
-                Search(space, self.n_init, self.max_iter, pool, generator, progress),
-                learn,
-            )
+                warn_if_too_few_rows(len(rows), len(space.start))
+            labels = Labels(_LIKELIHOODS[self.likelihood], n_classes, self.fit_intercept)
+            search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
+            learner = LabelLearner(rows, labels, plan, search, learn)
             if points is None:
                 active = learner.active_set()
                 points, self.active_set_ = rows.X[active], indices[active]
             else:
                 learner.learn_with(points)
                 self.active_set_ = None
-            self._adopt(learner, evidence := learner.finish(points))
-        if not self.converged_:
-            warnings.warn(
-                f"SparseGPClassifier stopped before the evidence settled to tol={self.tol}. "
-                f"Raise max_iter (now {self.max_iter}) or tol."
-                if evidence.converged
-                else f"EP did not settle with {self.kernel_!r}. Lower the kernel's variance.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            try:
+                evidence = learner.finish(points)
+            except np.linalg.LinAlgError as error:
+                raise ValueError(
+                    f"EP fails with {space.at(learner.point).kernel!r}. {error} Give "
+                    "hyperparameters nearer the scale of the data, or leave them as None."
+                ) from None
+            self._adopt(learner, evidence)
+        if evidence.converged:
+            warn_unless_converged(self)
+        else:
+            message = f"EP did not settle with {self.kernel_!r}. Lower the kernel's variance."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def _adopt(self, learner: LabelLearner, evidence: LabelEvidence) -> None:
-        self._posteriors, self._likelihood = evidence.posteriors(), self.likelihood
+        self._posteriors, self._likelihood_name = evidence.posterior(), self.likelihood
         self.kernel_ = copy.deepcopy(evidence.hyperparameters.kernel)
         self.inducing_points_ = self._posteriors[0].points.copy()
         self.n_active_ = len(self.inducing_points_)
+        intercepts = evidence.intercepts
+        self.intercept_: Any = intercepts if len(intercepts) > 1 else float(intercepts[0])
         self.jitter_ = evidence.jitter
         self.log_evidence_ = evidence.value
         self.evidence_kind_, self.data_fingerprint_ = "FITC EP", learner.rows.fingerprint()
@@ -206,10 +203,10 @@ class SparseGPClassifier(Classifier):
         with workers(self.n_jobs) as pool:
             means, variances = np.stack([p.marginals(inputs, pool) for p in self._posteriors], 2)
         _check_overflow(means, variances)
-        return means, variances
+        return means + self.intercept_, variances
 
     def predict_latent(self, X: ArrayLike) -> tuple[Matrix, Matrix]:
-        """Return the mean and the sd of the function, which is high for ``classes_[1]``.
+        """Return the mean and the sd of intercept + f, which is high for ``classes_[1]``.
 
         With more than two classes, both have a column for each.
         """
@@ -221,11 +218,26 @@ class SparseGPClassifier(Classifier):
     def predict_log_proba(self, X: ArrayLike) -> Matrix:
         """Return the log probability of each of ``classes_``, averaged over the posterior."""
         means, variances = self._marginals(X)
-        likelihood = _LIKELIHOODS[self._likelihood]
+        likelihood = _LIKELIHOODS[self._likelihood_name]
         logs = [
             likelihood.log_probabilities(*pair) for pair in zip(means.T, variances.T, strict=True)
         ]
         if len(logs) == 1:
             return logs[0]
-        # Given that just one function says yes, each class is as probable as its odds.
-        return log_softmax(np.column_stack([both[:, 1] - both[:, 0] for both in logs]), axis=1)
+        return log_softmax(np.column_stack([both[:, 1] for both in logs]), axis=1)
+
+    def evidence_gradient(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> EvidenceGradient:
+        """Return the log evidence of these rows, and its gradient, at the fitted values.
+
+        The intercept and the points are the fitted ones too. The model is not changed.
+        """
+        check_is_fitted(self)
+        codes = check_known_labels(self, y, len(check_inputs(self, X, reset=False)))
+        rows, _ = check_rows(self, X, codes, sample_weight, None, reset=False)
+        labels = Labels(_LIKELIHOODS[self._likelihood_name], len(self.classes_), False)
+        fitted, intercepts = self._posteriors[0], np.atleast_1d(self.intercept_)
+        with workers(self.n_jobs) as pool:
+            prior = Whitened(fitted.kernel, fitted.points, rows.X, pool, self.memory_budget)
+            return named_gradient(LabelEvidence(prior, rows, labels, intercepts, 1e-6), noise=False)
