@@ -78,7 +78,7 @@ def test_evidence_and_predictions_match_dense_ep(likelihood, n_active):
 )
 def test_gradient_matches_differences(likelihood, n_classes, n_rows):
     X, y = labelled(n_rows, n_classes)
-    weights = 1 + np.arange(n_rows) % 3 * 0.75
+    weights = np.resize([1, 1.75, 3, 0.3 if n_rows < 100 else 1], n_rows)
 
     def fitted(logs):
         a, b, variance, slope = np.exp(logs)

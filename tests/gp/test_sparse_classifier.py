@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayescore
 from bayescore.gp import SparseGPClassifier
+from bayescore.gp._classifier import GPClassifier
 from bayescore.gp._label_learning import class_sample
 from bayescore.kernels import RBF
 from oracles import peak_bytes
@@ -163,8 +164,8 @@ def test_a_fit_that_cannot_fit_is_refused():
 def test_few_points_match_the_exact_model_on_ripleys_data(name, published_error, reference_data):
     train, test = (pd.read_csv(reference_data / f"{name}_{part}.csv") for part in ("train", "test"))
     (X, y), (new, labels) = ((part.iloc[:, :-1], part.iloc[:, -1]) for part in (train, test))
-    sparse, exact = (quick(n_active=size).fit(X, y) for size in (32, len(X)))
-    assert sparse.log_evidence_ == pytest.approx(exact.log_evidence_, abs=0.5)
+    sparse, exact = SparseGPClassifier(n_init=1).fit(X, y), GPClassifier(n_init=1).fit(X, y)
+    assert sparse.log_evidence_ == pytest.approx(exact.log_evidence_, abs=0.1)
     gap = sparse.log_likelihood(new, labels) - exact.log_likelihood(new, labels)
     assert abs(gap) / len(new) < 0.005
     assert 1 - sparse.score(new, labels) < published_error + 0.02

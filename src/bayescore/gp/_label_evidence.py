@@ -21,25 +21,33 @@ from bayescore._native import dense
 from bayescore.gp._evidence import Gradient, Hyperparameters
 from bayescore.gp._whitened import Inner, Whitened
 from bayescore.inference._latent import Targets
-from bayescore.inference._sites import expectation_propagation
+from bayescore.inference._sites import _first_sites, expectation_propagation
 from bayescore.likelihoods._binary import Binary, Logit
 from bayescore.linalg import _tiled
 
 
 class Blurred(Binary):
-    """A likelihood of u plus independent noise, of a given variance for each row."""
+    """A likelihood of u plus noise. Each row of y holds a label and its own noise's variance."""
 
-    def __init__(self, sharp: Binary, noise: Vector) -> None:
-        self._sharp, self._noise = sharp, noise
+    def __init__(self, sharp: Binary) -> None:
+        self._sharp = sharp
 
     def _smoothed(self, mean: Vector, variance: Vector) -> tuple[Vector, Vector, Vector]:
-        return self._sharp._smoothed(mean, variance + self._noise)
+        return self._sharp._smoothed(mean, variance)
 
-    def log_factor(self, y: Vector, u: Vector) -> Vector:
-        return self._sharp.tilted(y, u, self._noise)[0]
+    def tilted(self, y: Matrix, mean: Vector, variance: Vector) -> tuple[Vector, Vector, Vector]:
+        return self._sharp.tilted(y[:, 0], mean, variance + y[:, 1])
 
-    def derivatives(self, y: Vector, u: Vector) -> tuple[Vector, Vector]:
-        return self._sharp.tilted(y, u, self._noise)[1:]
+    def tilted_power(
+        self, y: Matrix, mean: Vector, variance: Vector, power: Vector
+    ) -> tuple[Vector, Vector, Vector]:
+        return self._sharp.tilted_power(y[:, 0], mean, variance + y[:, 1], power)
+
+    def log_factor(self, y: Matrix, u: Vector) -> Vector:
+        return self.tilted(y, u, np.zeros_like(u))[0]
+
+    def derivatives(self, y: Matrix, u: Vector) -> tuple[Vector, Vector]:
+        return self.tilted(y, u, np.zeros_like(u))[1:]
 
     def bend(self, y: Vector, u: Vector, variances: Vector) -> Vector:
         raise NotImplementedError("A blurred likelihood is for EP, which has no use for this.")
@@ -83,12 +91,16 @@ class LabelEvidence:
     ) -> None:
         self._prior, self._weights, self.jitter = prior, rows.weight, prior.jitter
         self.hyperparameters, self.intercepts = Hyperparameters(prior.kernel, 0.0), intercepts
-        blurred = Blurred(labels.likelihood, prior.left_over)
+        blurred = Blurred(labels.likelihood)
         self._fits = [
             expectation_propagation(
                 prior,
-                Targets(blurred, y, rows.weight, intercepts[number]),
-                None if sites is None else sites[number],
+                Targets(
+                    blurred, np.column_stack([y, prior.left_over]), rows.weight, intercepts[number]
+                ),
+                _first_sites(Targets(labels.likelihood, y, rows.weight), None)
+                if sites is None
+                else sites[number],
                 tolerance=tolerance,
             )
             for number, y in enumerate(labels.indicators(rows))
@@ -107,7 +119,7 @@ class LabelEvidence:
         """At EP's fixed point the sites may be held still. For each function, let w ~ N(μ, Σ), and
         let row i have the site precision τ_i and shift ν_i. With e_i = ν_i - τ_i E[u_i]:
 
-        dF/dd_i = t_i = weight_i (e_i² - τ_i + τ_i² v_i' Σ v_i) / 2
+        dF/dd_i = t_i = weight_i (min(weight_i, 1) (e_i² + τ_i² v_i' Σ v_i) - τ_i) / 2
         dF/dv_i = weight_i (e_i μ - τ_i Σ v_i) - 2 t_i v_i, and dF/dk(Z, x_i) is L⁻ᵀ times that
         dF/dK(Z, Z) = L⁻ᵀ (I - Σ - μ μ' + 2 Σ_i t_i v_i v_i') L⁻¹ / 2
         """
@@ -129,13 +141,13 @@ class LabelEvidence:
         prior, weight = self._prior, self._weights[rows]
         basis, X = prior.basis(rows), prior.X[rows]
         by_basis, by_left_over = np.zeros_like(basis), np.zeros(len(X))
-        product = np.empty_like(basis)
+        product, power = np.empty_like(basis), np.minimum(weight, 1)
         for covariance, fit in zip(covariances, self._fits, strict=True):
             precision, shift = fit.restart[:, rows]
             error = shift - precision * fit.latent[rows]
             dense.multiply(covariance, basis, product)
             variance = np.einsum("ij,ij->j", product, basis)
-            by_left_over += weight * (error**2 - precision + precision**2 * variance) / 2
+            by_left_over += weight * (power * (error**2 + precision**2 * variance) - precision) / 2
             product *= weight * precision
             by_basis -= product
             by_basis += np.outer(fit.point, weight * error, out=product)

@@ -241,7 +241,8 @@ class LabelLearner:
         rows, sample = self.rows, self.sample(self.plan.learning_rows(len(points)))
         self.search.progress.stage(f"{len(points):,} points on all {len(rows):,} rows")
         if sample is rows:
-            return self.evidence(rows, points, self.point, 1e-8 if len(rows) < PILOT_ROWS else 1e-4)
+            cheap = len(rows) * len(points) ** 2 < 1e8
+            return self.evidence(rows, points, self.point, 1e-8 if cheap else 1e-4)
         posteriors = self.evidence(sample, points, self.point).posterior()
         self._sites[len(rows)] = self._sites_from(posteriors)
         return self.evidence(rows, points, self.point, 1e-3)
