@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.memory import require_memory
@@ -153,12 +153,12 @@ class SparseGPClassifier(Classifier):
             labels = Labels(_LIKELIHOODS[self.likelihood], n_classes, self.fit_intercept)
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
             learner = LabelLearner(rows, labels, plan, search, learn)
+            self.active_set_: Indices | None = None
             if points is None:
                 active = learner.active_set()
                 points, self.active_set_ = rows.X[active], indices[active]
             else:
                 learner.learn_with(points)
-                self.active_set_ = None
             try:
                 evidence = learner.finish(points)
             except np.linalg.LinAlgError as error:

@@ -72,7 +72,7 @@ class Whitened:
             dense.gram(self.basis(rows) * np.sqrt(curvature[rows]), gram, beta=1)
             return gram
 
-        inner = self.workers.total(part, np.add, self.blocks)
+        inner = self.workers.total(part, lambda a, b: np.add(a, b, out=a), self.blocks)
         _tiled.diagonal(inner)[:] += 1
         if not _tiled.factorize(inner, self.workers):
             raise np.linalg.LinAlgError("The precision of the inducing values is singular.")
