@@ -42,17 +42,18 @@ def learning(repeats):
 
 
 def beside_exact(repeats):
-    """500 points beside scikit-learn's exact Laplace classifier: 5,000 rows and a given kernel."""
-    X, y, X_test, y_test = reaches(5000)
+    """500 points beside scikit-learn's exact Laplace classifier: 2,000 rows and a given kernel."""
+    X, y, X_test, y_test = reaches(2000)
     ours = SparseGPClassifier(
         RBF(3.0, 100.0), n_active=500, optimize=False, fit_intercept=False, n_jobs=1
     )
     theirs = GaussianProcessClassifier(100.0 * kernels.RBF(3.0), optimizer=None)
     fits = {"bayescore": lambda: ours.fit(X, y), "scikit-learn": lambda: theirs.fit(X, y)}
     seconds, models = race(fits, repeats)
-    report("sparse classification, 5,000 rows", seconds)
+    report("sparse classification, 2,000 rows", seconds)
     for name, model in models.items():
-        loss, error = log_loss(y_test, model.predict_proba(X_test)), 1 - model.score(X_test, y_test)
+        p = model.predict_proba(X_test)[:, 1].clip(0, 1)  # scikit-learn's can pass 1 by rounding
+        loss, error = log_loss(y_test, p), ((p > 0.5) != y_test).mean()
         print(f"  {name}: test log loss {loss:.4f}, error {error:.2%}")
 
 
