@@ -3,7 +3,7 @@
 import argparse
 
 import bayescore
-from peers import chain, generative, gibbs, gp, gp_latent, hmm, linear, mcmc, rvm
+from peers import chain, generative, gibbs, gp, gp_latent, hmm, ivm, linear, mcmc, rvm
 from suite.data import regression
 
 WORKLOADS = {
@@ -15,6 +15,7 @@ WORKLOADS = {
         "gp": gp,
         "gp_latent": gp_latent,
         "hmm": hmm,
+        "ivm": ivm,
         "linear": linear,
         "mcmc": mcmc,
         "rvm": rvm,

@@ -31,6 +31,7 @@ _CLASSES = {
     "GaussianClassifier": "generative",
     "NaiveBayes": "generative",
     "GPRegressor": "gp",
+    "SparseGPClassifier": "gp",
     "SparseGPRegressor": "gp",
     "Posterior": "gp._posterior",
     "RVMClassifier": "linear",

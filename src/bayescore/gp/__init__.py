@@ -3,6 +3,13 @@
 from bayescore.gp._base import EvidenceGradient
 from bayescore.gp._classifier import GPClassifier
 from bayescore.gp._regressor import GPRegressor
+from bayescore.gp._sparse_classifier import SparseGPClassifier
 from bayescore.gp._sparse_regressor import SparseGPRegressor
 
-__all__ = ["EvidenceGradient", "GPClassifier", "GPRegressor", "SparseGPRegressor"]
+__all__ = [
+    "EvidenceGradient",
+    "GPClassifier",
+    "GPRegressor",
+    "SparseGPClassifier",
+    "SparseGPRegressor",
+]

@@ -5,25 +5,21 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Matrix
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows
-from bayescore._core.validation import Seed, as_finite, check_choice, check_count, check_number
+from bayescore._core.validation import Seed, check_choice
 from bayescore._core.workers import Workers
 from bayescore.gp._base import BaseGPRegressor, Outcome, Problem
 from bayescore.gp._evidence import Evidence, Hyperparameters
 from bayescore.gp._exact import ExactEvidence, require_exact_memory
 from bayescore.gp._inducing import InducingEvidence
-from bayescore.gp._learning import Learner, Plan
+from bayescore.gp._learning import Learner
 from bayescore.gp._moving import move_points
 from bayescore.gp._search import PILOT_ROWS, Search
+from bayescore.gp._sparse_options import given_points, make_plan
 from bayescore.kernels import Kernel
 
 _EVIDENCE_KINDS = {"vfe": "lower bound", "dtc": "DTC", "fitc": "FITC", "subset": "subset of data"}
-
-
-def _is_auto(value: object) -> bool:
-    return isinstance(value, str) and value == "auto"
 
 
 class SparseGPRegressor(BaseGPRegressor):
@@ -136,47 +132,6 @@ class SparseGPRegressor(BaseGPRegressor):
                 "inducing_points and move_points, or choose another approximation."
             )
 
-    def _plan(self, n_rows: int, given: Matrix | None) -> Plan:
-        def count_or_auto(name: str) -> int | None:
-            value = getattr(self, name)
-            return None if _is_auto(value) else check_count(f'{name}, unless "auto",', value)
-
-        n_active, cap = count_or_auto("n_active"), check_count("max_active", self.max_active)
-        if given is not None and n_active not in (None, len(given)):
-            raise ValueError(f"n_active={n_active}, but there are {len(given)} inducing_points.")
-        budget = int(check_number("memory_budget", self.memory_budget))
-        size = min(n_active or cap, n_rows) if given is None else len(given)
-        if given is None and self.selection != "random" and budget < 8 * size**2:
-            raise ValueError(
-                f"memory_budget={budget} bytes cannot hold the selection of {size} points, which "
-                f"needs at least {8 * size**2}. Raise it, or lower n_active or max_active."
-            )
-        return Plan(
-            size=size,
-            grows=n_active is None and given is None and self.approximation != "subset",
-            selection=self.selection,
-            approximation=self.approximation,
-            batch_size=check_count("selection_batch", self.selection_batch),
-            memory_budget=budget,
-            n_learning_rows=count_or_auto("n_learning_rows"),
-            tol=None if _is_auto(self.tol) else check_number('tol, unless "auto",', self.tol),
-        )
-
-    def _given_points(self) -> Matrix | None:
-        if self.inducing_points is None:
-            return None
-        names = getattr(self.inducing_points, "columns", None)
-        expected = getattr(self, "feature_names_in_", None)
-        if names is not None and expected is not None and list(names) != list(expected):
-            raise ValueError(f"inducing_points has columns {list(names)}; X has {list(expected)}.")
-        points = as_finite("inducing_points", self.inducing_points, 2)
-        if len(points) == 0 or points.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"inducing_points must have one or more rows of {self.n_features_in_} columns, "
-                f"as X has; got shape {points.shape}."
-            )
-        return points.copy()
-
     def _check_noise(self, rows: Rows, noise: float) -> None:
         if noise == 0 and not rows.noise.all():
             raise ValueError(
@@ -195,8 +150,8 @@ class SparseGPRegressor(BaseGPRegressor):
 
     def _fit(self, problem: Problem, search: Search) -> Outcome:
         rows, centred = problem.rows, problem.centred
-        points = self._given_points()
-        plan = self._plan(len(rows), points)
+        points = given_points(self)
+        plan = make_plan(self, len(rows), points, self.approximation)
         require_memory(
             (8 + search.workers.count) * float(plan.size) ** 2
             + (min(plan.memory_budget / 8, len(rows) * plan.size) if points is None else 0),
