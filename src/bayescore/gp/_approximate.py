@@ -16,6 +16,7 @@ from bayescore.gp._covariance import Covariance
 from bayescore.gp._evidence import Gradient, Hyperparameters
 from bayescore.gp._joint_softmax import SoftmaxCovariance
 from bayescore.gp._search import Search
+from bayescore.inference._centring import corrected_mean
 from bayescore.inference._laplace import Laplace, laplace
 from bayescore.inference._latent import Targets
 from bayescore.inference._sites import expectation_propagation
@@ -106,7 +107,8 @@ class ApproximateEvidence:
         self.gaussian, self.value, self.jitter = gaussian, self.fit.log_evidence, gaussian.jitter
 
     def posterior(self) -> Any:
-        return self.gaussian.posterior(self.fit.point)
+        means = [corrected_mean(self.fit)] if self.fit.point.ndim == 2 else []
+        return self.gaussian.posterior(self.fit.point, *means)
 
     def gradient(self) -> Gradient:
         """d/dθ = sum(G * dK/dθ), with 2 G = α α' + α s' + s α' - (K + W⁻¹)⁻¹.

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -214,7 +215,7 @@ class GPClassifier(Classifier):
         return self
 
     def _by_draw(
-        self, X: ArrayLike, then: Callable[[np.ndarray, np.ndarray], np.ndarray]
+        self, X: ArrayLike, then: Callable[[np.ndarray, np.ndarray], np.ndarray], corrected: bool
     ) -> Iterator[np.ndarray]:
         """For each draw, the rows that ``then`` makes of the latent means and (co)variances."""
         check_is_fitted(self)
@@ -231,7 +232,8 @@ class GPClassifier(Classifier):
                 parts[rows.start] = then(mean + self.intercept_, second)
 
             if isinstance(posterior, SoftmaxPosterior):
-                posterior.each_block(inputs, pool, finish)
+                means = posterior.corrected if corrected else posterior.coefficients
+                replace(posterior, coefficients=means).each_block(inputs, pool, finish)
             else:
                 mean, variance = posterior.marginals(inputs, pool)
                 pool.each(lambda b: finish(b, mean[b], variance[b]), blocks(len(inputs), 4096))
@@ -249,7 +251,7 @@ class GPClassifier(Classifier):
         check_is_fitted(self)
         likelihood = _LIKELIHOODS[self._likelihood_name]()
         total = np.array(-np.inf)
-        for logs in self._by_draw(X, likelihood.log_probabilities):
+        for logs in self._by_draw(X, likelihood.log_probabilities, corrected=True):
             total = np.logaddexp(total, logs)
         return total if self._draws is None else np.minimum(total - np.log(len(self._draws)), 0)
 
@@ -263,7 +265,7 @@ class GPClassifier(Classifier):
             return np.stack([mean, second.diagonal(0, 1, 2) if mean.ndim == 2 else second], axis=1)
 
         moments = Moments()
-        for both in self._by_draw(X, pairs):
+        for both in self._by_draw(X, pairs, corrected=False):
             moments.add(both[:, 0], both[:, 1])
         return moments.mean, np.sqrt(moments.second)
 

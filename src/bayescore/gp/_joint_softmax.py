@@ -35,11 +35,12 @@ def _fill_precision(alone: Conditioned, out: Matrix, rows: slice) -> None:
 
 @dataclass(frozen=True)
 class SoftmaxPosterior:
-    """``precisions`` are the E[c], and ``factor`` is M."""
+    """``precisions`` are the E[c], and ``factor`` is M. Probabilities use the ``corrected`` mean."""
 
     kernel: Kernel
     points: Matrix
     coefficients: Matrix
+    corrected: Matrix
     precisions: np.ndarray
     factor: Matrix
 
@@ -146,5 +147,5 @@ class Coupled:
             dense.multiply(x[:, rows], x[:, : rows.stop], band, transpose_a=True, alpha=-1, beta=1)
         return band
 
-    def posterior(self, coefficients: Matrix) -> SoftmaxPosterior:
-        return SoftmaxPosterior(self.prior.kernel, self.prior.X, coefficients, *self._parts[:2])
+    def posterior(self, mode: Matrix, corrected: Matrix) -> SoftmaxPosterior:
+        return SoftmaxPosterior(self.prior.kernel, self.prior.X, mode, corrected, *self._parts[:2])

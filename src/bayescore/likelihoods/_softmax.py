@@ -14,11 +14,24 @@ _POINTS = 1024
 
 
 @cache
-def _normals(size: int) -> Matrix:
+def fixed_normals(size: int, n_points: int) -> Matrix:
     """Fixed points that stand for a standard normal, and have exactly its first three moments."""
-    half = ndtri(qmc.Sobol(size, seed=0).random(_POINTS // 2 * 2 ** (size // 128)))
+    half = ndtri(
+        qmc.Sobol(size, seed=0).random(n_points // 2 * 2 ** (4 * size // n_points).bit_length())
+    )
     half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T)
     return np.hstack([half, -half])
+
+
+def contrast_roots(covariance: np.ndarray) -> np.ndarray:
+    """Symmetric roots, which rounding cannot turn or reflect, less what all the classes share.
+
+    That part cancels, and would only add error.
+    """
+    centring = np.eye(size := covariance.shape[-1]) - 1 / size
+    values, vectors = np.linalg.eigh(centring @ covariance @ centring)
+    sds = np.sqrt(np.where(values > 1e-13 * values[:, -1:], values, 0))
+    return (vectors * sds[:, None]) @ vectors.swapaxes(1, 2)
 
 
 class Softmax(Likelihood):
@@ -47,13 +60,8 @@ class Softmax(Likelihood):
     def log_probabilities(self, mean: Matrix, covariance: np.ndarray) -> Matrix:
         """A column for each class, with u integrated out by quasi-Monte Carlo, to about 0.003."""
         result, (n, size) = np.empty_like(mean), mean.shape
-        # What all the classes share cancels, and would only add error.
-        centring = np.eye(size) - 1 / size
         for rows in blocks(n, 2**18 // (size * _POINTS) + 1):
-            values, vectors = np.linalg.eigh(centring @ covariance[rows] @ centring)
-            # The symmetric root, which rounding cannot turn or reflect.
-            sds = np.sqrt(np.where(values > 1e-13 * values[:, -1:], values, 0))
-            roots = (vectors * sds[:, None]) @ vectors.swapaxes(1, 2)
-            logs = log_softmax(mean[rows, :, None] + roots @ _normals(size), axis=1)
+            noise = contrast_roots(covariance[rows]) @ fixed_normals(size, _POINTS)
+            logs = log_softmax(mean[rows, :, None] + noise, axis=1)
             result[rows] = logsumexp(logs, axis=2) - np.log(logs.shape[2])
         return result

@@ -18,6 +18,7 @@ from bayescore._core.scale import centre, spread
 from bayescore._core.validation import as_floats, check_choice, check_count, check_number
 from bayescore._core.workers import blocks, workers
 from bayescore.inference._ascent import Ascent, maximize
+from bayescore.inference._centring import corrected_mean
 from bayescore.inference._design import Design, Weights, latent_variances
 from bayescore.inference._laplace import Laplace
 from bayescore.inference._latent import Approximation, Prior, Targets
@@ -177,6 +178,7 @@ class BaseGLM(BaseEstimator):
                     point = point.repeat([size, 1])
                     point = (ascent := search.climb(point, free, self.tol, self.max_iter)).point
                 fit = search.fit(point)
+                self._corrected = corrected_mean(fit) if n_classes else fit.point
                 if self.prior == "flat":
                     self._refuse_separation(fit)
             except np.linalg.LinAlgError:
@@ -241,7 +243,9 @@ class BaseGLM(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_point")
 
-    def _latent(self, X: ArrayLike, then: Callable[..., Any] = lambda *x: x) -> list[np.ndarray]:
+    def _latent(
+        self, X: ArrayLike, then: Callable[..., Any] = lambda *x: x, corrected: bool = False
+    ) -> list[np.ndarray]:
         """The arrays that ``then`` makes of the latent means and variances, a block at a time."""
         check_is_fitted(self)
         inputs = check_inputs(self, X, reset=False)
@@ -250,7 +254,7 @@ class BaseGLM(BaseEstimator):
             with np.errstate(over="ignore", invalid="ignore"):
                 scaled = self._scaled(inputs[rows])
                 mean, variance = (
-                    self._level + scaled @ self._point,
+                    self._level + scaled @ (self._corrected if corrected else self._point),
                     latent_variances(scaled, self._factor),
                 )
             for row, *_ in np.argwhere(~np.isfinite(variance))[:1]:

@@ -124,4 +124,6 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
         return self
 
     def predict_log_proba(self, X: ArrayLike) -> Matrix:
-        return self._latent(X, lambda *moments: [self._likelihood().log_probabilities(*moments)])[0]
+        return self._latent(
+            X, lambda *moments: [self._likelihood().log_probabilities(*moments)], True
+        )[0]
