@@ -303,6 +303,18 @@ def test_bad_input_is_refused_and_leaves_no_fit(model, y, extras, message):
     assert not hasattr(model, "n_features_in_")
 
 
+@pytest.mark.parametrize("prior", ["ridge", "ard"])
+def test_a_column_that_never_varied_is_left_out(prior, tmp_path):
+    y, later = targets("poisson"), np.c_[X, np.full(60, 100)]
+    expected = BayesianGLM(prior=prior).fit(X, y).predict(X, True)
+    model = BayesianGLM(prior=prior).fit(np.c_[X, np.zeros(60)], y)
+    assert model.prior_variance_[2] == model.coef_[2] == model.covariance_[2, 2] == 0
+    bayescore.save(model, tmp_path / "model")
+    assert_allclose(bayescore.load(tmp_path / "model").predict(later, True), expected)
+    given = BayesianGLM(prior_variance=model.prior_variance_).fit(np.c_[X, EXTRA], y)
+    assert_allclose(given.predict(later, True), expected)
+
+
 def test_other_honest_answers():
     with pytest.raises(ValueError, match="linearly dependent"):
         BayesianGLM(prior="flat").fit(np.c_[X, X.sum(axis=1)], EXTRA)

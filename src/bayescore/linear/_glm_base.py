@@ -122,20 +122,20 @@ class BaseGLM(BaseEstimator):
         return np.array([scale is not None for scale in scales])
 
     def _start_variances(self, varying: np.ndarray, unit: float) -> Vector:
-        """The prior variances of the scaled columns' weights."""
+        """The prior variances of the scaled columns' weights. Zero leaves a column out."""
         size, squares = len(varying), self._scales**2
         if self.prior == "flat":
             return np.full(size, np.inf)
         if self.prior_variance is not None:
             given = as_floats("prior_variance", self.prior_variance)
-            if given.shape not in [(), (size,)] or not (np.isfinite(given) & (given > 0)).all():
+            if given.shape not in [(), (size,)] or not (np.isfinite(given) & (given >= 0)).all():
                 raise ValueError(
-                    f"prior_variance must be a positive number, or {size} of them; got "
+                    f"prior_variance must be a number from 0 up, or {size} of them; got "
                     f"{self.prior_variance!r}. For no prior, give prior='flat'."
                 )
             return given * squares
         if self.standardize or self.prior == "ard" or not varying.any():
-            return np.full(size, unit / max(varying.sum(), 1))
+            return varying * unit / max(varying.sum(), 1)
         return unit * squares / squares[varying].sum()
 
     def _fit(
@@ -156,6 +156,8 @@ class BaseGLM(BaseEstimator):
         )
         typical = targets.likelihood.typical(rows.y, rows.weight, targets.offset)
         variances = self._start_variances(self._measure(rows), typical.variance)
+        # An infinite scale makes a column zero, and its weight too.
+        self._scales[variances == 0], variances[variances == 0] = np.inf, 1.0
         self._level = typical.centre if self.fit_intercept else 0.0
         targets = targets._replace(offset=targets.offset + self._level)
         if learn_noise and typical.noise:
