@@ -315,6 +315,15 @@ def test_a_column_that_never_varied_is_left_out(prior, tmp_path):
     assert_allclose(given.predict(later, True), expected)
 
 
+@pytest.mark.parametrize("name", ["gaussian", "student_t"])
+@pytest.mark.parametrize("prior", ["ridge", "ard", "flat"])
+def test_an_offset_of_the_target_changes_only_the_intercept(name, prior):
+    y = X @ [0.1, -0.05] + 0.01 * targets(name)[::-1] + 1.7e9
+    plain, found = (BayesianGLM(likelihood=name, prior=prior).fit(X, y - k) for k in (1.7e9, 0))
+    assert_allclose(found.coef_, plain.coef_, atol=1e-9)
+    assert_allclose(found.intercept_ - 1.7e9, plain.intercept_, atol=1e-6)
+
+
 def test_other_honest_answers():
     with pytest.raises(ValueError, match="linearly dependent"):
         BayesianGLM(prior="flat").fit(np.c_[X, X.sum(axis=1)], EXTRA)

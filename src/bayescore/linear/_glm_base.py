@@ -22,6 +22,7 @@ from bayescore.inference._centring import corrected_mean
 from bayescore.inference._design import Design, Weights, latent_variances
 from bayescore.inference._laplace import Laplace
 from bayescore.inference._latent import Approximation, Prior, Targets
+from bayescore.likelihoods._regression import Gaussian, StudentT
 
 Method = Callable[[Prior, Targets, Any], Approximation]
 
@@ -159,7 +160,11 @@ class BaseGLM(BaseEstimator):
         # An infinite scale makes a column zero, and its weight too.
         self._scales[variances == 0], variances[variances == 0] = np.inf, 1.0
         self._level = typical.centre if self.fit_intercept else 0.0
-        targets = targets._replace(offset=targets.offset + self._level)
+        if isinstance(targets.likelihood, Gaussian | StudentT):
+            # Subtract first: targets may be timestamps, whose rounding would stall the search.
+            targets = targets._replace(y=targets.y - self._level)
+        else:
+            targets = targets._replace(offset=targets.offset + self._level)
         if learn_noise and typical.noise:
             targets = targets._replace(likelihood=targets.likelihood.with_variance(typical.noise))
         if self.fit_intercept:
