@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayescore
@@ -322,6 +324,20 @@ def test_an_offset_of_the_target_changes_only_the_intercept(name, prior):
     plain, found = (BayesianGLM(likelihood=name, prior=prior).fit(X, y - k) for k in (1.7e9, 0))
     assert_allclose(found.coef_, plain.coef_, atol=1e-9)
     assert_allclose(found.intercept_ - 1.7e9, plain.intercept_, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", EXTRAS)
+def test_counts_are_judged_with_their_exposure_or_trials(name):
+    y, (key,) = targets(name), EXTRAS[name]
+    model = BayesianGLM(likelihood=name).fit(X[:30], y[:30], **{key: EXTRA[:30]})
+    for method in (model.score, model.log_likelihood):
+        with pytest.raises(ValueError, match=f"fitted with {key}"):
+            method(X, y)
+    errors = y[30:] - EXTRA[30:] * model.predict(X[30:])
+    with config_context(enable_metadata_routing=True):
+        model.set_fit_request(**{key: True}).set_score_request(**{key: True})
+        scores = cross_val_score(model, X, y, cv=2, params=EXTRAS[name])
+    assert_allclose(scores[1], 1 - np.mean(errors**2) / y[30:].var())
 
 
 def test_other_honest_answers():

@@ -5,6 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Vector
 from bayescore._core.estimator import all_or_nothing
@@ -136,6 +138,7 @@ class BayesianGLM(RegressorMixin, BaseGLM):
                 self.log_evidence_ = None
                 self.evidence_kind_ = "none: y has values that are not whole numbers"
             self._name, self._df = name, df
+            self._amounts = [key for key in ("exposure", "trials") if extras[key] is not None]
             self.noise_variance_ = fit.targets.likelihood.variance
             self.coef_ = self.coef_[0]
             self.intercept_, self.intercept_std_ = (
@@ -169,6 +172,30 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         found = self.predict_distribution(X, exposure=exposure, trials=trials)
         return (found.mean(), found.std()) if return_std else found.mean()
 
+    def _require_amounts(self, **amounts: Any) -> None:
+        check_is_fitted(self)
+        for name in self._amounts:
+            if amounts[name] is None:
+                raise ValueError(
+                    f"The model was fitted with {name}, so y cannot be judged without it. Give "
+                    f"{name}=, which may be 1. In cross-validation, use scikit-learn's metadata "
+                    f"routing and set_score_request({name}=True)."
+                )
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> float:
+        """Return the R² of the predicted means."""
+        self._require_amounts(exposure=exposure, trials=trials)
+        predicted = self.predict(X, exposure=exposure, trials=trials)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
     def log_likelihood(
         self,
         X: ArrayLike,
@@ -178,6 +205,7 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         trials: ArrayLike | None = None,
     ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
+        self._require_amounts(exposure=exposure, trials=trials)
         likelihood, mean, variance = self._given(X, exposure=exposure, trials=trials)
         check_supported(self._name, likelihood, targets := check_targets(self, y, len(mean)))
         return float(predictive(likelihood, mean, variance).logpdf(targets).sum())
