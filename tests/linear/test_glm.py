@@ -340,6 +340,20 @@ def test_counts_are_judged_with_their_exposure_or_trials(name):
     assert_allclose(scores[1], 1 - np.mean(errors**2) / y[30:].var())
 
 
+def test_a_rate_that_rests_on_zeros_warns():
+    level = np.arange(120) % 4
+    inputs, y = np.eye(4)[level], np.array([0, 5, 9, 7])[level]
+    with pytest.warns(UserWarning, match="counts of zero alone"):
+        assert BayesianGLM(prior="ard").fit(inputs, y).predict(inputs[:1]) > 1
+    assert BayesianGLM(prior_variance=4).fit(inputs, y).predict(inputs[:1]) < 0.2
+
+
+def test_ard_that_fits_the_noise_warns():
+    inputs = np.random.default_rng(0).normal(size=(20, 41))
+    with pytest.warns(UserWarning, match="fitted the noise"):
+        BayesianGLM(likelihood="gaussian", prior="ard").fit(inputs[:, 1:], inputs[:, 0])
+
+
 def test_other_honest_answers():
     with pytest.raises(ValueError, match="linearly dependent"):
         BayesianGLM(prior="flat").fit(np.c_[X, X.sum(axis=1)], EXTRA)

@@ -1,5 +1,6 @@
 """Generalised linear regression."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,17 +9,20 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Vector
+from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.rows import check_rows, check_targets
 from bayescore._core.validation import check_choice, check_number
+from bayescore._core.workers import blocks
 from bayescore.distributions import Predictive
+from bayescore.inference._design import latent_variances
 from bayescore.inference._laplace import laplace
-from bayescore.inference._latent import Targets
+from bayescore.inference._latent import Approximation, Targets
 from bayescore.inference._latent_predictive import predictive
 from bayescore.likelihoods._likelihood import Likelihood
 from bayescore.likelihoods._named import NAMES, check_supported, named
 from bayescore.linear._glm_base import BaseGLM
+from bayescore.linear._regression import FEW_COLUMNS
 
 
 class BayesianGLM(RegressorMixin, BaseGLM):
@@ -146,7 +150,34 @@ class BayesianGLM(RegressorMixin, BaseGLM):
                 self.intercept_std_.item(),
             )
         self._warn_unless_converged()
+        self._warn_if_misleading(rows.X, fit)
         return self
+
+    def _warn_if_misleading(self, X: Matrix, fit: Approximation) -> None:
+        if self._name == "poisson":
+            # The mean of exp(u) is exp(variance / 2) times its value at the mode.
+            zeros = np.flatnonzero(fit.targets.y == 0)
+            parts = (self._scaled(X[zeros[rows]]) for rows in blocks(len(zeros), 4096))
+            growth = np.concatenate([[], *(latent_variances(x, self._factor) / 2 for x in parts)])
+            if ((growth > np.log(10)) & (fit.latent[zeros] + growth > 0)).any():
+                warnings.warn(
+                    "Some rates rest on counts of zero alone, where Laplace's approximation makes "
+                    "the predicted means and sds far too large. Use a smaller prior_variance, or "
+                    "the medians and intervals of predict_distribution.",
+                    UserWarning,
+                    stacklevel=3,
+                )
+        elif self.prior == "ard" and self.noise_variance is None and self.noise_variance_:
+            used, n_rows = self.prior_variance_ > 0, fit.targets.weights.sum()
+            kept = (1 - self.covariance_.diagonal()[used] / self.prior_variance_[used]).sum()
+            if kept > max(FEW_COLUMNS, n_rows / 2):
+                warnings.warn(
+                    f"prior='ard' kept about {kept:.0f} columns for {n_rows:g} rows, so it has "
+                    "probably fitted the noise, and its error bars are too narrow. Give "
+                    "noise_variance, or use prior='ridge'.",
+                    UserWarning,
+                    stacklevel=3,
+                )
 
     def _given(self, X: ArrayLike, **extras: Any) -> tuple[Likelihood, Vector, Vector]:
         mean, variance = self._latent(X)

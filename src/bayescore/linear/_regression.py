@@ -41,7 +41,7 @@ _PRIORS = {
     "flat": ("noise_variance",),
 }
 _EVIDENCE_KINDS = {"student_t": "lower bound", "flat": "none: the flat prior is improper"}
-_FEW_COLUMNS = 12
+FEW_COLUMNS = 12
 
 
 class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -266,7 +266,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             )
         kept, n_rows = np.count_nonzero(self.coef_, axis=-1).max(), self._statistics.weight
         learned = self.prior_variance is None and self.noise_variance is None
-        if self.prior == "ard" and learned and kept > max(_FEW_COLUMNS, n_rows / 2):
+        if self.prior == "ard" and learned and kept > max(FEW_COLUMNS, n_rows / 2):
             warnings.warn(
                 f"prior='ard' kept {kept} columns for {n_rows:g} rows, so it has probably fitted "
                 "the noise, and its error bars are too narrow. Give noise_variance, or use "
