@@ -124,6 +124,8 @@ def test_the_fingerprint_is_that_of_the_targets(line):
         ({"noise_variance": [1, 2]}, "noise_variance.*1 outputs"),
         ({"groups": [0, 1]}, "groups.*3 columns"),
         ({"prior": "ard", "groups": [0, 1, 1]}, "groups has no use"),
+        ({"prior": "ard", "prior_variance": 1}, "prior_variance has no use"),
+        ({"groups": [0, 1, 1], "prior_variance": 1}, "groups has no use"),
         ({"prior": "flat", "prior_variance": 1}, "prior_variance has no use"),
         ({"prior": CONJUGATE, "noise_variance": 1}, "noise_variance has no use"),
         ({"prior": NormalInverseGamma(precision=0, shape=1, rate=1)}, "precision.*positive"),

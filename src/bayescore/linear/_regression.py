@@ -36,7 +36,7 @@ from bayescore.linear._regression_update import Settings, update
 # The options that each prior can use, of those that only some can.
 _PRIORS = {
     "ridge": ("prior_variance", "noise_variance", "groups"),
-    "ard": ("prior_variance", "noise_variance"),
+    "ard": ("noise_variance",),
     "student_t": ("prior_variance", "noise_variance"),
     "flat": ("noise_variance",),
 }
@@ -145,6 +145,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         for name in _PRIORS["ridge"]:
             if name not in usable and getattr(self, name) is not None:
                 raise ValueError(f"{name} has no use with prior={self.prior!r}. Leave it as None.")
+        if self.groups is not None and self.prior_variance is not None:
+            raise ValueError("groups has no use with a given prior_variance. Leave one as None.")
 
     def _settings(self, outputs: tuple[int, ...]) -> Settings:
         n_features, n_outputs = self.n_features_in_, outputs[0] if outputs else 1
@@ -265,7 +267,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 stacklevel=4,
             )
         kept, n_rows = np.count_nonzero(self.coef_, axis=-1).max(), self._statistics.weight
-        learned = self.prior_variance is None and self.noise_variance is None
+        learned = self.noise_variance is None
         if self.prior == "ard" and learned and kept > max(FEW_COLUMNS, n_rows / 2):
             warnings.warn(
                 f"prior='ard' kept {kept} columns for {n_rows:g} rows, so it has probably fitted "

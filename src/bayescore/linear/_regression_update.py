@@ -56,9 +56,9 @@ def _learn(
             yield learn_student(problem, target, pattern, given, settings.prior_df, limits)
         elif given and target.noise is not None:
             yield Learned(pattern / target.noise, target.noise, []), None
-        elif not given and settings.groups is not None:
+        elif settings.groups is not None:
             yield learn_groups(problem, target, pattern, settings.groups, limits), None
-        elif not given and settings.prior == "ard":
+        elif settings.prior == "ard":
             yield learn_relevance(problem, target, limits), None
         else:
             ridge = ridge or Ridge(problem.design, pattern, given)  # it serves every output
