@@ -231,3 +231,13 @@ def test_stopping_early_is_reported(options):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = BayesianLinearRegression(max_iter=1, **options).fit(X, y)
     assert not model.converged_
+
+
+def test_the_intercept_has_its_classical_standard_error():
+    X, y, _ = data(40, 6)
+    design = np.c_[np.ones(40), X]
+    variance = np.linalg.lstsq(design, y)[1][0] / 33 * np.linalg.inv(design.T @ design)[0, 0]
+    model = BayesianLinearRegression("flat")
+    assert_allclose(model.fit(X, y).intercept_std_, variance**0.5)
+    assert_allclose(model.fit(X, np.c_[y, 2 * y]).intercept_std_ / [1, 2], variance**0.5)
+    assert BayesianLinearRegression(fit_intercept=False).fit(X, y).intercept_std_ == 0

@@ -79,7 +79,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,)
-    intercept_ : float
+    intercept_, intercept_std_ : float
     covariance_ : ndarray of shape (n_features, n_features)
     noise_variance_ : float
         Where it is integrated out, the reciprocal of its reciprocal's posterior mean.
@@ -289,6 +289,15 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
         matrices = [posterior.covariance(self._design) for posterior in self._posteriors]
         return np.array(matrices) if self.coef_.ndim == 2 else matrices[0]
+
+    @property
+    def intercept_std_(self) -> Any:
+        """The posterior sd of ``intercept_`` at ``noise_variance_``."""
+        check_is_fitted(self)
+        stds = np.sqrt(
+            [p.variances(-self._centre[None], self._design)[0] for p in self._posteriors]
+        )
+        return stds if self.coef_.ndim == 2 else float(stds[0])
 
     def _moments(self, X: Any, *, spread: bool = True) -> tuple[Matrix, Matrix]:
         """The function's means and variances, with a column for each output."""
