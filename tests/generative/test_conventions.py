@@ -207,3 +207,10 @@ def test_mistakes_are_named_and_leave_no_fit(options, X, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
     assert vars(model).keys() == model.get_params().keys()
+
+
+@pytest.mark.parametrize("model", [GaussianClassifier(), NaiveBayes()], ids=repr)
+def test_the_predictive_is_over_places_in_the_classes(model):
+    X, y = load_wine(return_X_y=True)
+    found = model.fit(X, y + 5).predict_distribution(X).logpdf(y)
+    assert_allclose(found, model.predict_log_proba(X)[np.arange(len(y)), y], atol=1e-12)

@@ -1,14 +1,13 @@
 """What the generative classifiers share: the fit, the evidence and the predictions."""
 
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -25,6 +24,7 @@ from bayescore.distributions._family import Family, Setting
 from bayescore.generative._data import Data, Group, known_classes, learn_classes, pieces
 from bayescore.generative._learning import Learner, joint_logs, normalised
 from bayescore.generative._priors import gaussian_family, summarise
+from bayescore.inference._classifier import Classifier
 from bayescore.inference._em import Climb, climb
 
 # A saved model names the predictive distribution of each group by its key here.
@@ -99,7 +99,7 @@ def group_of(kind: str, table: Any, columns: Indices) -> Group:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GenerativeClassifier(ClassifierMixin, BaseEstimator, ABC):
+class GenerativeClassifier(Classifier):
     means_prior: ArrayLike | None = None
     means_weight: ArrayLike | None = None
     covars_prior: ArrayLike | None = None
