@@ -214,3 +214,17 @@ def test_the_predictive_is_over_places_in_the_classes(model):
     X, y = load_wine(return_X_y=True)
     found = model.fit(X, y + 5).predict_distribution(X).logpdf(y)
     assert_allclose(found, model.predict_log_proba(X)[np.arange(len(y)), y], atol=1e-12)
+
+
+def test_booleans_with_gaps_are_bernoulli():
+    frame = pd.DataFrame({"smokes": [True, None, False, False]})
+    model = NaiveBayes().fit(frame, [0, 0, 1, 1])
+    assert_allclose(model.bernoulli_probabilities_, [[2 / 3], [1 / 4]])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_codes_that_change_type_are_not_taken_for_unseen_categories(step):
+    before, after = [[["1"], ["2"]], [[1], [2]]][::step]
+    model = NaiveBayes(distributions="categorical").fit(before, [0, 1])
+    with pytest.raises(ValueError, match=r"Column 0 of X held .* same type"):
+        model.predict(after)

@@ -18,6 +18,12 @@ def has_strings(values: np.ndarray) -> bool:
     return values.dtype == object and any(isinstance(value, str) for value in values.flat)
 
 
+def _is_boolean(column: np.ndarray) -> bool:
+    """pandas reads booleans with gaps as objects."""
+    values = column[~is_missing(column)]
+    return len(values) > 0 and all(isinstance(value, bool | np.bool_) for value in values)
+
+
 def is_mixed(X: Any) -> bool:
     """Whether some column of X holds something other than numbers."""
     if hasattr(X, "iloc"):
@@ -34,6 +40,7 @@ def suggested(X: Any, columns: list[np.ndarray] | None, n_columns: int) -> np.nd
     elif getattr(X, "dtype", None) == np.dtype(bool):
         kinds[:] = "bernoulli"
     if columns is not None:
+        kinds[[_is_boolean(column) for column in columns] & (kinds == "gaussian")] = "bernoulli"
         kinds[[has_strings(column) for column in columns]] = "categorical"
     return kinds
 
@@ -77,8 +84,14 @@ def categories(column: np.ndarray, label: str) -> np.ndarray:
         raise ValueError(f"{label} must hold only strings, or only numbers.") from None
 
 
-def symbols(column: np.ndarray, known: np.ndarray) -> Vector:
+def symbols(column: np.ndarray, known: np.ndarray, label: str) -> Vector:
     """Each value's place among the ``known`` ones, or NaN."""
+    values = column[~is_missing(column)]
+    if len(values) and has_strings(values) != has_strings(known):
+        raise ValueError(
+            f"{label} held {'strings' if has_strings(known) else 'numbers'} in the fit, such as "
+            f"{known[:1].tolist()[0]!r}, and now does not. Convert it to the same type."
+        )
     if object in (column.dtype, known.dtype):
         places = {value: float(j) for j, value in enumerate(known.tolist())}
         return np.array([places.get(value, np.nan) for value in column.tolist()])

@@ -100,7 +100,7 @@ class NaiveBayes(GenerativeClassifier):
                 kept = per_row("sample_weight", sample_weight, len(column), 1.0) > 0
                 values = column[kept] if kept.any() else column
                 self.categories_.append(_columns.categories(values, column_label(j, names)))
-            table[:, j] = _columns.symbols(column, self.categories_[number])
+            table[:, j] = _columns.symbols(column, self.categories_[number], column_label(j, names))
         for kind in _COUNTS:
             if len(where := self._where(kind)):
                 _columns.check_support(group_of(kind, table, where), names)
