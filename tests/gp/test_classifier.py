@@ -287,3 +287,11 @@ def test_ripleys_sets_are_classified_near_tippings_errors(name, error, reference
     train, test = (pd.read_csv(reference_data / f"{name}_{part}.csv") for part in ("train", "test"))
     model = GPClassifier(n_init=1).fit(train.iloc[:, :-1], train.iloc[:, -1])
     assert 1 - model.score(test.iloc[:, :-1], test.iloc[:, -1]) < error + 0.02
+
+
+@pytest.mark.parametrize("variance", [1e2, 1e6])
+def test_probabilities_of_separate_classes_are_sharp(variance):
+    y = np.arange(45) % 3
+    X = np.eye(3)[y] + 0.1 * np.random.default_rng(0).normal(size=(45, 3))
+    model = GPClassifier(RBF(1.5, variance), optimize=False).fit(X[:30], y[:30])
+    assert model.predict_proba(X[30:])[np.arange(15), y[30:]].min() > 0.85

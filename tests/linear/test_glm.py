@@ -278,6 +278,7 @@ def test_pima_evidences(columns, laplace, exact, reference_data):
 @pytest.mark.parametrize(
     ("model", "y", "extras", "message"),
     [
+        (BayesianLogisticRegression(), pd.Series(["a", "b", None] * 20), {}, "no label at row 2"),
         (BayesianGLM(), -EXTRA, {}, r"'poisson'.*got -1.0 at row 0"),
         (BayesianGLM(likelihood="gamma"), EXTRA - 1, {}, "positive numbers"),
         (BayesianGLM(likelihood="binomial"), EXTRA, {"trials": 4}, "got 5.0 at row 4"),
@@ -340,12 +341,37 @@ def test_counts_are_judged_with_their_exposure_or_trials(name):
     assert_allclose(scores[1], 1 - np.mean(errors**2) / y[30:].var())
 
 
-def test_a_rate_that_rests_on_zeros_warns():
+def test_a_rate_that_rests_on_zeros_is_small():
     level = np.arange(120) % 4
     inputs, y = np.eye(4)[level], np.array([0, 5, 9, 7])[level]
-    with pytest.warns(UserWarning, match="counts of zero alone"):
-        assert BayesianGLM(prior="ard").fit(inputs, y).predict(inputs[:1]) > 1
-    assert BayesianGLM(prior_variance=4).fit(inputs, y).predict(inputs[:1]) < 0.2
+    for model in (BayesianGLM(prior="ard"), BayesianGLM(prior_variance=100)):
+        assert 0 < model.fit(inputs, y).predict(inputs[:1]) < 1 / 30
+    assert (BayesianGLM().fit(X, np.zeros(60)).predict(X) < 0.1).all()
+    with pytest.warns(UserWarning, match="counts of zero alone"):  # a slope that nothing bounds
+        BayesianGLM(prior_variance=1e6).fit(np.linspace(0, 1, 50)[:, None], np.r_[np.zeros(49), 3])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_probabilities_of_separate_classes_are_near_those_of_the_true_posterior(n_classes):
+    y = np.arange(24) % n_classes
+    places = np.c_[np.cos(2 * np.pi * y / n_classes), np.sin(2 * np.pi * y / n_classes)]
+    x = places + 0.15 * X[:24]
+    model = BayesianLogisticRegression(prior_variance=900, fit_intercept=False).fit(x, y)
+    draws = np.random.default_rng(0).normal(0, 30, (100_000, n_classes, 2))
+    draws[:, 0] *= n_classes > 2
+    logs = special.log_softmax(draws @ x.T, axis=1)[:, y, np.arange(24)]
+    truth = special.softmax(logs.sum(axis=1)) @ np.exp(logs)
+    mean, std = model.predict_latent(x)
+    assert np.median(np.abs(mean) / std) < 1  # so the mode's Gaussian would be timid
+    assert_allclose(model.predict_proba(x)[np.arange(24), y], truth, atol=0.02)
+
+
+def test_a_boundary_is_uncertain_across_the_gap_between_classes():
+    x = np.r_[np.linspace(-6, -2, 50), np.linspace(2, 6, 50)][:, None]
+    for inference in ("laplace", "ep"):
+        model = BayesianLogisticRegression(inference=inference).fit(x, x[:, 0] > 0)
+        inside, beyond = model.predict_proba([[0.3], [4]])[:, 1]
+        assert 0.5 < inside < 0.8 < 0.98 < beyond
 
 
 def test_ard_that_fits_the_noise_warns():

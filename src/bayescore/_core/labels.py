@@ -19,6 +19,9 @@ def _labels(estimator: Any, y: ArrayLike | None) -> np.ndarray:
     labels = column_or_1d(unmasked(y), warn=True)
     if labels.dtype.kind == "f":
         check_finite("y", labels)
+    for row, label in enumerate(labels if labels.dtype == object else ()):
+        if label is None or str(label) == "<NA>" or label != label:
+            raise ValueError(f"y has no label at row {row}. Drop that row or fill in the label.")
     return labels
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -211,10 +212,17 @@ class _Student(MixturePredictive):
             -min(50, 700 / half + 40 / half**0.5), np.log1p(40 / half) + 9 * step, step
         )
         weights = special.softmax(half * (logs - np.exp(logs)))
-        sds = np.sqrt(variance[:, None] + likelihood.variance * np.exp(-logs))
-        super().__init__(np.broadcast_to(weights, sds.shape), stats.norm, mean[:, None], sds)
+        self._weights = np.broadcast_to(weights, (len(mean), len(logs)))
+        self._law, self._discrete, self.rows = stats.norm, False, np.arange(len(mean))
+        self._variances = variance[:, None], likelihood.variance * np.exp(-logs)
         noise = likelihood.variance * half / (half - 1) if half > 1 else np.inf
         self._moments = mean.copy(), np.sqrt(variance + noise)
+
+    @cached_property
+    def _parameters(self) -> list[np.ndarray]:  # type: ignore[override]
+        """A hundred numbers a row, which the moments do not need."""
+        sds = np.sqrt(np.add(*self._variances))
+        return [np.broadcast_to(self._moments[0][:, None], sds.shape), sds]
 
     def mean(self) -> Vector:
         return self._moments[0].copy()

@@ -8,6 +8,7 @@ from scipy.stats import qmc
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.workers import blocks
+from bayescore.likelihoods._binary import Logit
 from bayescore.likelihoods._likelihood import Likelihood
 
 _POINTS = 1024
@@ -32,6 +33,16 @@ def contrast_roots(covariance: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(centring @ covariance @ centring)
     sds = np.sqrt(np.where(values > 1e-13 * values[:, -1:], values, 0))
     return (vectors * sds[:, None]) @ vectors.swapaxes(1, 2)
+
+
+def _one_against_each(mean: Matrix, covariance: np.ndarray) -> Matrix:
+    """The log chance of beating each other class in turn. It sees tails that no point reaches."""
+    first, second = np.nonzero(1 - np.eye(size := mean.shape[1]))
+    own = covariance.diagonal(0, 1, 2)
+    variances = np.maximum(own[:, first] + own[:, second] - 2 * covariance[:, first, second], 0)
+    gaps = (mean[:, first] - mean[:, second]).ravel()
+    logs = Logit().tilted(np.ones(len(gaps)), gaps, variances.ravel())[0]
+    return logs.reshape(len(mean), size, -1).sum(axis=2)
 
 
 class Softmax(Likelihood):
@@ -63,5 +74,7 @@ class Softmax(Likelihood):
         for rows in blocks(n, 2**18 // (size * _POINTS) + 1):
             noise = contrast_roots(covariance[rows]) @ fixed_normals(size, _POINTS)
             logs = log_softmax(mean[rows, :, None] + noise, axis=1)
-            result[rows] = logsumexp(logs, axis=2) - np.log(logs.shape[2])
+            logs = logsumexp(logs, axis=2) - np.log(logs.shape[2])
+            floor = np.minimum(_one_against_each(mean[rows], covariance[rows]), -np.log(_POINTS))
+            result[rows] = log_softmax(np.maximum(logs, floor), axis=1)
         return result

@@ -67,8 +67,8 @@ class BayesianGLM(RegressorMixin, BaseGLM):
 
     def __init__(
         self,
-        *,
         likelihood: str = "poisson",
+        *,
         prior: str = "ridge",
         prior_variance: ArrayLike | None = None,
         noise_variance: float | None = None,
@@ -153,13 +153,16 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         self._warn_if_misleading(rows.X, fit)
         return self
 
+    def _too_high(self, X: Matrix, fit: Approximation, rows: slice) -> bool:
+        scaled = self._scaled(X[zeros := fit.targets.y[rows] == 0])
+        growth = latent_variances(scaled, self._factor) / 2
+        logs = fit.latent[rows][zeros] + scaled @ (self._corrected - self._point) + growth
+        return bool(((growth > np.log(10)) & (logs > 0)).any())
+
     def _warn_if_misleading(self, X: Matrix, fit: Approximation) -> None:
         if self._name == "poisson":
-            # The mean of exp(u) is exp(variance / 2) times its value at the mode.
-            zeros = np.flatnonzero(fit.targets.y == 0)
-            parts = (self._scaled(X[zeros[rows]]) for rows in blocks(len(zeros), 4096))
-            growth = np.concatenate([[], *(latent_variances(x, self._factor) / 2 for x in parts)])
-            if ((growth > np.log(10)) & (fit.latent[zeros] + growth > 0)).any():
+            # The mean of exp(u) is exp(variance / 2) times its value at the centre.
+            if any(self._too_high(X[rows], fit, rows) for rows in blocks(len(X), 4096)):
                 warnings.warn(
                     "Some rates rest on counts of zero alone, where Laplace's approximation makes "
                     "the predicted means and sds far too large. Use a smaller prior_variance, or "
@@ -180,7 +183,7 @@ class BayesianGLM(RegressorMixin, BaseGLM):
                 )
 
     def _given(self, X: ArrayLike, **extras: Any) -> tuple[Likelihood, Vector, Vector]:
-        mean, variance = self._latent(X)
+        mean, variance = self._latent(X, corrected=True)
         noise = self.noise_variance_
         likelihood, offset = named(self._name, len(mean), variance=noise, df=self._df, **extras)
         return likelihood, mean + offset, variance
@@ -201,7 +204,11 @@ class BayesianGLM(RegressorMixin, BaseGLM):
     ) -> Any:
         """Return the mean of new targets, or that and their sd, which includes the noise."""
         found = self.predict_distribution(X, exposure=exposure, trials=trials)
-        return (found.mean(), found.std()) if return_std else found.mean()
+        with np.errstate(over="ignore"):
+            mean = found.mean()
+            for row in np.flatnonzero(np.isinf(mean))[:1]:
+                raise ValueError(f"Row {row} of X is so far from the data that its mean overflows.")
+            return (mean, found.std()) if return_std else mean
 
     def _require_amounts(self, **amounts: Any) -> None:
         check_is_fitted(self)

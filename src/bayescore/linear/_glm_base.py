@@ -28,6 +28,8 @@ Method = Callable[[Prior, Targets, Any], Approximation]
 
 _INTERCEPT_WIDTH = 100.0  # its prior variance, in the likelihood's typical units
 _PRIOR_REACH, _NOISE_REACH = (1e-12, 1e8), (1e-12, 1e3)  # as multiples of their starts
+# Past this variance of a logit, the intercept's prior would pin a boundary to the columns' mean.
+_WIDEST_LINK = 1e3
 _SEPARATION = (
     "The data show separation: some weights fit ever better as they grow, so under a flat or very "
     "wide prior there is no mode. Use the default prior, or a smaller prior_variance."
@@ -77,7 +79,10 @@ class _Search:
                 return -np.inf, lambda: point * np.nan
             return fit.log_evidence, lambda: gradient(fit)
 
-        reaches = np.log([_PRIOR_REACH, _NOISE_REACH]) * np.array(free)[:, None]
+        low, high = _PRIOR_REACH
+        if self._targets.likelihood.variance is None:
+            high = _WIDEST_LINK * (len(start) - 1)
+        reaches = np.log([(low, high), _NOISE_REACH]) * np.array(free)[:, None]
         box = reaches.repeat([len(start) - 1, 1], axis=0).T
         return maximize(objective, start, box, tolerance=tol, max_iter=max_iter)
 
@@ -185,9 +190,9 @@ class BaseGLM(BaseEstimator):
                     point = point.repeat([size, 1])
                     point = (ascent := search.climb(point, free, self.tol, self.max_iter)).point
                 fit = search.fit(point)
-                self._corrected = corrected_mean(fit) if n_classes else fit.point
                 if self.prior == "flat":
                     self._refuse_separation(fit)
+                self._corrected = corrected_mean(fit)
             except np.linalg.LinAlgError:
                 self._refuse_singular(design)
         self.prior_variance_ = variances[:size] * np.exp(point[:-1]) / self._scales**2
