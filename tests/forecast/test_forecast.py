@@ -180,11 +180,25 @@ def test_unusable_models_and_series_are_refused():
         forecast(BayesianRidge().fit(*table), SERIES, 3)
     with pytest.raises(NotFittedError):
         forecast(GPRegressor(), SERIES, 3)
-    with pytest.raises(ValueError, match="likelihood='gaussian'; got 'poisson'"):
-        forecast(clone(MODELS[0]).fit(*table).set_params(likelihood="poisson"), SERIES, 3)
+    counts = GPRegressor(likelihood="poisson", optimize=False).fit(table[0], table[1] > 0)
+    for option in ("poisson", "gaussian"):  # the fit decides, not a later option
+        with pytest.raises(ValueError, match="likelihood='gaussian'; got 'poisson'"):
+            forecast(counts.set_params(likelihood=option), SERIES, 3)
     with pytest.raises(ValueError, match="diverges"):
         forecast(RVMRegressor(Polynomial()).fit(*table), [1e3, 1e3], 50, random_state=0)
     with pytest.raises(ValueError, match="Use shorter lags"):
         lag_table([1, 2], 2)
     with pytest.raises(ValueError, match="every row has a NaN"):
         lag_table([1, np.nan, 2], 1)
+
+
+@pytest.mark.filterwarnings("ignore::bayescore.mcmc.SamplingWarning")
+def test_a_forecast_keeps_the_uncertainty_of_integrated_hyperparameters():
+    series = SERIES[:15]
+    model = GPRegressor(integrate=True, n_draws=10, n_averaged=8, random_state=0)
+    model.fit(*lag_table(series, 2))
+    ahead = forecast(model, series, 2, n_draws=20, random_state=0)
+    mean, sd = model.predict([series[:-3:-1]], return_std=True)
+    assert_allclose([ahead.mean()[0], ahead.std()[0]], [mean[0], sd[0]], rtol=1e-9)
+    with pytest.raises(ValueError, match="it has integrate=True"):
+        forecast(model, series, 2, method="moments")

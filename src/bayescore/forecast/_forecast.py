@@ -77,7 +77,7 @@ def _check_model(model: Model) -> Model:
             f"got a {type(model).__name__}."
         )
     check_is_fitted(model)
-    if (likelihood := getattr(model, "likelihood", "gaussian")) != "gaussian":
+    if (likelihood := getattr(model, "_likelihood_name", "gaussian")) != "gaussian":
         raise ValueError(
             f"A forecast needs a model with likelihood='gaussian'; got {likelihood!r}. "
             "Transform the series, and fit it with Gaussian noise."

@@ -107,6 +107,8 @@ def obstacle(model: Model) -> str | None:
     """Why the model has no exact moments, if it has none."""
     if type(model.kernel_) is not RBF:
         return f"its kernel is a {type(model.kernel_).__name__}, not an RBF"
+    if getattr(model, "_draws", None) is not None:
+        return "it has integrate=True"
     return "it has augment=True" if getattr(model, "augment", False) else None
 
 
