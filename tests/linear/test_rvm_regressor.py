@@ -117,6 +117,19 @@ def test_noise_is_not_explained_by_a_narrow_kernel(copies):
     assert model.noise_variance_ > 0.8 * y.var()
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(("copies", "n_replicates"), [(50, 0), (2, 1)])
+def test_copies_of_rows_do_not_hide_the_noise(copies, n_replicates, optimize):
+    X, new = R(0).uniform(-2, 2, (2, 100, 3))
+    X = np.vstack([X, X[:n_replicates]])
+    y = np.sin(X).sum(axis=1) + 0.3 * R(1).normal(size=len(X))
+    plain = RVMRegressor(optimize=optimize).fit(X, y)
+    copied = RVMRegressor(optimize=optimize).fit(X, y, sample_weight=np.full(len(X), copies))
+    assert_array_equal(copied.relevance_, plain.relevance_)
+    assert_allclose(copied.noise_variance_, plain.noise_variance_, rtol=1e-6)
+    assert (copied.predict_latent(new)[1] < plain.predict_latent(new)[1]).all()
+
+
 def test_units_and_offsets_change_nothing(smooth):
     X, y, new = smooth
     plain = RVMRegressor(optimize=False).fit(X, y)

@@ -30,6 +30,20 @@ def merged(rows: Rows) -> Rows:
     return replace(rows[first], weight=np.bincount(group.ravel(), rows.weight))
 
 
+def _without_copies(distinct: Rows) -> Rows:
+    """Merged rows counted at most once, unless most repeated inputs have differing targets too.
+
+    Readings that agree to the last bit would reward a model that interpolates them.
+    """
+    if distinct.weight.max() <= 1:
+        return distinct
+    _, site, n_targets = np.unique(distinct.X, axis=0, return_inverse=True, return_counts=True)
+    repeated = np.bincount(site.ravel(), distinct.weight) > 1
+    if np.mean(n_targets[repeated] > 1) > 0.5:
+        return distinct
+    return replace(distinct, weight=np.minimum(distinct.weight, 1.0))
+
+
 class BaseRVM(BaseEstimator):
     """Output k is ``_level[k] + (kernel(x, vectors) - _offsets) @ dual_coef_[k]``.
 
@@ -57,13 +71,11 @@ class BaseRVM(BaseEstimator):
     ) -> Fit:
         """Learn the kernel and choose the relevance vectors.
 
-        Unless copies of a row are known to be ``real_copies``, the kernel is learned without them.
+        Unless copies of a row are known to be ``real_copies``, only the posterior counts them.
         """
         points, first = np.unique(rows.X + 0.0, axis=0, return_index=True)
-        lessons = distinct = merged(rows)
-        if not real_copies and len(points) == len(distinct) and distinct.weight.max() > 1:
-            # Readings that agree to the last bit would reward a kernel that interpolates them.
-            lessons = replace(distinct, weight=np.minimum(distinct.weight, 1.0))
+        distinct = merged(rows)
+        lessons = distinct if real_copies else _without_copies(distinct)
         names = getattr(self, "feature_names_in_", None)
         start = Start(distinct, 1.0, self.fit_intercept, None if names is None else list(names))
         # Only one width is scanned, so a few wild inputs must not set their column's share of it.
@@ -72,23 +84,24 @@ class BaseRVM(BaseEstimator):
         with workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             learner = Learner(empty, self.fit_intercept, self.tol, self.max_iter, pool, progress)
             try:
-                if not self.optimize:
-                    climb = learner.fit(kernel, points, distinct)
-                else:
+                if self.optimize:
                     climb = learner.learn(kernel, slots, points, lessons)
-                    if lessons is not distinct:
-                        kernel, learned = climb.fit.basis.kernel, climb.converged
-                        climb = learner.fit(kernel, points, distinct)
-                        climb.converged &= learned
+                else:
+                    climb = learner.fit(kernel, points, lessons)
+                fit, history = climb.fit, climb.history
+                if lessons is not distinct:
+                    basis = Basis(fit.basis.kernel, points, distinct, self.fit_intercept, pool)
+                    fit = fit.rebased(basis, fit.active)
+                    history = [fit.value]  # the ascent's values are of other rows
             except OverflowError:
                 raise ValueError(
                     f"{kernel!r} overflows on X. Give hyperparameters nearer the scale of "
                     "the data, or leave them as None."
                 ) from None
-        self.history_, self.converged_ = np.array(climb.history), climb.converged
+        self.history_, self.converged_ = np.array(history), climb.converged
         self.n_iter_ = len(self.history_)
-        self._adopt(climb.fit, indices[first])
-        return climb.fit
+        self._adopt(fit, indices[first])
+        return fit
 
     def _adopt(self, fit: Fit, sources: Indices) -> None:
         """Keep the posterior, for the kernel's own values. ``sources`` are the points' rows."""
