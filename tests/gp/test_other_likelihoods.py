@@ -241,3 +241,12 @@ def test_a_file_from_before_these_options_can_be_cloned_and_refitted():
     X, model.random_state = np.tile(X, 3)[:, : model.n_features_in_], 0
     assert len(model.leave_one_out()) > 0
     assert_array_equal(clone(model).fit(X, y).predict(X), model.fit(X, y).predict(X))
+
+
+def test_means_far_above_counts_of_zero_are_not_silent():
+    generator = np.random.default_rng(0)
+    x = generator.uniform(-3, 3, (80, 1))
+    counts = generator.poisson(1000 * (x[:, 0] > 0))
+    with pytest.warns(UserWarning, match="count of 0, but a predicted mean"):
+        model = GPRegressor(likelihood="poisson", random_state=0).fit(x, counts)
+    assert np.median(model.predict_distribution(x).ppf(0.5)[counts == 0]) == 0

@@ -1,5 +1,6 @@
 """What the regressor needs for targets that are not Gaussian: their table, and where to start."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy.special import logit
 from bayescore._core.arrays import Indices, Vector
 from bayescore._core.rows import Rows
 from bayescore._core.scale import centre, spread
-from bayescore.gp._approximate import Table
+from bayescore.gp._approximate import ApproximateEvidence, Table
 from bayescore.gp._base import NOISE_REACH, NOISE_SHARE, make_space
 from bayescore.gp._copies import without_copies
 from bayescore.gp._search import Space
@@ -20,6 +21,7 @@ from bayescore.likelihoods._named import check_supported, named
 from bayescore.likelihoods._regression import StudentT
 
 NAMES = "gaussian", "student_t", "gamma", "poisson", "binomial"
+_MOST_INFLATION = 10.0
 
 
 def targets_of(name: str, rows: Rows, kept: Indices, n_rows: int, **options: Any) -> Targets:
@@ -90,3 +92,19 @@ def lessons_of(rows: Rows, table: Table, space: Space) -> Table | None:
     likelihood, _, _, offset = table.targets
     targets = Targets(likelihood, rows.y, rows.weight, np.asarray(offset)[: len(rows)])
     return replace(table, X=rows.X, targets=targets)
+
+
+def warn_if_rates_are_inflated(evidence: ApproximateEvidence, kept: Indices) -> None:
+    """Zero counts bound a log rate from above alone, and a Gaussian spreads it both ways."""
+    fit = evidence.fit
+    y, log_means = fit.targets.y, fit.latent + evidence.gaussian.variances() / 2
+    excess = np.where(y == 0, log_means - np.logaddexp(fit.latent, 0), 0)
+    if excess.max() > np.log(_MOST_INFLATION):
+        warnings.warn(
+            f"Row {kept[excess.argmax()]} has a count of 0, but a predicted mean near "
+            f"10^{log_means[excess.argmax()] / np.log(10):.0f}: Laplace's method is too wide where "
+            "zeros adjoin large counts. Use the median, predict_distribution(X).ppf(0.5), or a "
+            "rougher kernel such as Matern(nu=0.5).",
+            UserWarning,
+            stacklevel=4,
+        )

@@ -229,6 +229,8 @@ class GPRegressor(GeneralGPRegressor):
                 table, lessons if self.optimize else None, search, self.tol
             )
             self._adopt(Outcome(evidence, "Laplace", rows, history, converged))
+            if self.likelihood == "poisson":
+                other.warn_if_rates_are_inflated(evidence, kept)
             fitted = evidence.hyperparameters
             del evidence
             if self.integrate:
