@@ -37,6 +37,15 @@ def test_hmms_give_their_likelihoods(path):
     assert model.get_params().keys() == type(model)().get_params().keys()
 
 
+@each_file("estimators")
+def test_estimators_give_their_predictions(path):
+    model, expected = opened(path)
+    found = model.predict_distribution(expected["X"])
+    assert_allclose([found.mean(), found.std()], expected["moments"], rtol=1e-6, atol=1e-8)
+    assert model.log_evidence_ == expected["log_evidence"]
+    assert model.get_params(deep=False).keys() == type(model)().get_params(deep=False).keys()
+
+
 @each_file("filters")
 def test_filters_go_on(path):
     follower, expected = opened(path)

@@ -295,3 +295,16 @@ def test_probabilities_of_separate_classes_are_sharp(variance):
     X = np.eye(3)[y] + 0.1 * np.random.default_rng(0).normal(size=(45, 3))
     model = GPClassifier(RBF(1.5, variance), optimize=False).fit(X[:30], y[:30])
     assert model.predict_proba(X[30:])[np.arange(15), y[30:]].min() > 0.85
+
+
+def test_ep_settles_under_heavy_weights():
+    X, weights = np.repeat([[-1.5], [0], [1.5]], 2, axis=0), 1e5 * np.array([9, 1, 5, 5, 2, 8])
+    model = GPClassifier(random_state=0).fit(X, [0, 1] * 3, weights)
+    assert_allclose(model.predict_proba(X[::2])[:, 1], [0.1, 0.5, 0.8], atol=1e-3)
+
+
+def test_a_class_of_no_weight_is_no_class():
+    X, y = np.arange(9.0)[:, None], np.repeat(["a", "b", "c"], 3)
+    model = GPClassifier(optimize=False).fit(X, y, y != "b")
+    assert (model.classes_.tolist(), model.evidence_kind_) == (["a", "c"], "EP")
+    assert model.predict([[0], [8]]).tolist() == ["a", "c"]

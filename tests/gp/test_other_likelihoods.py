@@ -1,5 +1,6 @@
 """GPRegressor under the t, gamma, Poisson and binomial likelihoods."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bayescore
@@ -250,3 +252,10 @@ def test_means_far_above_counts_of_zero_are_not_silent():
     with pytest.warns(UserWarning, match="count of 0, but a predicted mean"):
         model = GPRegressor(likelihood="poisson", random_state=0).fit(x, counts)
     assert np.median(model.predict_distribution(x).ppf(0.5)[counts == 0]) == 0
+
+
+def test_a_fit_that_loses_its_mode_to_rounding_says_so():
+    x = np.random.default_rng(0).uniform(-3, 3, (40, 1))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = GPRegressor(likelihood="gamma", n_init=1).fit(x, np.exp(np.sin(x[:, 0])))
+    assert not model.converged_ or model.log_evidence_ > model.history_[-1] - 1

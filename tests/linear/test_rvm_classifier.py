@@ -110,3 +110,9 @@ def test_errors_are_near_tippings(reference_data, name, published):
     model = RVMClassifier().fit(train.iloc[:, :-1], train.iloc[:, -1])
     assert abs(1 - model.score(test.iloc[:, :-1], test.iloc[:, -1]) - published) < 0.02
     assert len(model.relevance_) <= 8
+
+
+def test_probabilities_of_separate_classes_are_sharp():
+    X = np.random.default_rng(0).uniform(-3, 3, (200, 2))
+    model = RVMClassifier().fit(X, X[:, 0] > 0)
+    assert model.predict_proba([[-1.5, 0], [1.5, 0]]).diagonal().min() > 0.98

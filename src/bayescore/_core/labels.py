@@ -1,5 +1,6 @@
 """Class labels, as scikit-learn's classifiers take them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ def check_labelled_rows(
     if not np.ptp(rows.y):
         only = estimator.classes_[int(rows.y[0])]
         raise ValueError(f"y has only one class, {only}. A classifier needs rows of two or more.")
-    return rows, indices
+    seen, codes = np.unique(rows.y.astype(np.intp), return_inverse=True)
+    estimator.classes_ = estimator.classes_[seen]
+    return replace(rows, y=codes.astype(np.float64)), indices
 
 
 def check_known_labels(estimator: Any, y: ArrayLike | None, n_rows: int) -> Indices:

@@ -106,9 +106,13 @@ class ApproximateEvidence:
         gaussian: Any = self.fit.gaussian
         self.gaussian, self.value, self.jitter = gaussian, self.fit.log_evidence, gaussian.jitter
 
+    def means(self) -> list[np.ndarray]:
+        """The coefficients of the mean or mode and, for a softmax, those for its probabilities."""
+        point = self.fit.point
+        return [point, corrected_mean(self.fit)] if point.ndim == 2 else [point]
+
     def posterior(self) -> Any:
-        means = [corrected_mean(self.fit)] if self.fit.point.ndim == 2 else []
-        return self.gaussian.posterior(self.fit.point, *means)
+        return self.gaussian.posterior(*self.means())
 
     def gradient(self) -> Gradient:
         """d/dθ = sum(G * dK/dθ), with 2 G = α α' + α s' + s α' - (K + W⁻¹)⁻¹.
@@ -169,4 +173,7 @@ def learn(
             f"{table.kind} fails with {hyperparameters.kernel!r}. {error} Give hyperparameters "
             "nearer the scale of the data, or leave them as None."
         ) from None
-    return evidence, history, converged and evidence.fit.converged
+    # From a cold start, rounding can hide the mode of almost noiseless data that the search found.
+    if lessons is not None and np.array_equal(lessons.weight, table.weight):
+        converged = converged and evidence.value > history[-1] - 1
+    return evidence, history, bool(converged and evidence.fit.converged)

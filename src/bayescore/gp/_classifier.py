@@ -24,6 +24,7 @@ from bayescore.gp._base import (
     check_kernel,
     make_space,
     named_gradient,
+    warn_if_too_few_rows,
     warn_unless_converged,
 )
 from bayescore.gp._evidence import Hyperparameters
@@ -199,6 +200,8 @@ class GPClassifier(Classifier):
                 _integration.log_normals(space, self.hyperprior)  # fail before the search
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
             lessons = table if self.optimize and space.free.any() else None
+            if lessons is not None:
+                warn_if_too_few_rows(len(rows), len(space.start))
             evidence, history, self.converged_ = learn(table, lessons, search, self.tol)
             self._posterior, fitted = evidence.posterior(), evidence.hyperparameters
             self.kernel_ = copy.deepcopy(fitted.kernel)

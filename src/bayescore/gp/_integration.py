@@ -26,7 +26,7 @@ class HyperparameterDraws:
     """Hyperparameters to average over: a row of the kernel's values and the noise for each draw.
 
     An approximate posterior is kept as its coefficients and curvatures, which are O(n) numbers, and
-    is factorized again when it is used.
+    is factorized again when it is used. A softmax has two sets of coefficients.
     """
 
     values: Matrix
@@ -43,12 +43,12 @@ class HyperparameterDraws:
         """Of an approximate model."""
         assert self.coefficients is not None
         assert self.curvatures is not None
-        n_classes = sum(self.coefficients.shape[2:])
+        n_classes = sum(self.curvatures.shape[2:])
         for drawn, coefficients, curvature in zip(
             self.hyperparameters(kernel), self.coefficients, self.curvatures, strict=True
         ):
             prior = covariance(drawn.kernel, X, workers, n_classes)
-            yield prior.given(curvature).posterior(coefficients)
+            yield prior.given(curvature).posterior(*coefficients)
 
 
 def check_options(estimator: Any) -> None:
@@ -154,8 +154,8 @@ def integrate(
     if evidence is None:
         return trace, HyperparameterDraws(values, None, None)
     fits = (evidence(space.at(point)) for point in kept)
-    states = np.array([(found.fit.point, found.gaussian.curvature) for found in fits])
-    return trace, HyperparameterDraws(values, states[:, 0].copy(), states[:, 1].copy())
+    states = np.array([(found.gaussian.curvature, *found.means()) for found in fits])
+    return trace, HyperparameterDraws(values, states[:, 1:].copy(), states[:, 0].copy())
 
 
 class Moments:

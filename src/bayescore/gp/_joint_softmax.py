@@ -35,7 +35,7 @@ def _fill_precision(alone: Conditioned, out: Matrix, rows: slice) -> None:
 
 @dataclass(frozen=True)
 class SoftmaxPosterior:
-    """``precisions`` are the E[c], and ``factor`` is M. Probabilities use the ``corrected`` mean."""
+    """``precisions`` are the E[c], and ``factor`` is M. ``corrected`` is for probabilities."""
 
     kernel: Kernel
     points: Matrix

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.metrics import r2_score
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.rows import Rows, check_targets
@@ -134,6 +135,19 @@ class GeneralGPRegressor(BaseGPRegressor):
             return parts[0]()
         discrete = self._likelihood_name in ("poisson", "binomial")
         return AveragedPredictive([*parts], discrete=discrete)
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> float:
+        """Return the R² of the predicted means."""
+        predicted = self.predict(X, exposure=exposure, trials=trials)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     def log_likelihood(
         self,

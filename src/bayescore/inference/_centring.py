@@ -80,30 +80,34 @@ class _BlurredBinary(Likelihood):
 
 
 def corrected_mean(fit: Approximation) -> np.ndarray:
-    """The mode, if to first order the bound can gain under a nat. From two nats, the best mean."""
-    targets, likelihood = fit.targets, fit.targets.likelihood
+    """The mode, if its Gaussian fits the rows within a nat of what Laplace's quadratic expects.
+
+    From two nats, it is the best mean.
+    """
+    likelihood, y, weights, offset = targets = fit.targets
     if not (isinstance(fit, Laplace) and isinstance(likelihood, Softmax | Binary | Poisson)):
         return fit.point
-    change = fit.prior.moved(fit.gaussian.step(fit.prior.zero(), fit.pull()))
-    need = float(np.vdot(fit.pull(), change)) / 2
-    if isinstance(likelihood, Poisson):
-        need = max(need, fit.gaussian.variances().max())  # a mean rate has exp(variance / 2) in it
-    if (share := min(need - 1, 1)) <= 0:
+    if not fit.point.size or (variances := fit.gaussian.variances()).max() < 0.5:
         return fit.point
-    variances = fit.gaussian.variances()
+    curvature, start = likelihood.derivatives(y, fit.latent)[1], fit.point
     if isinstance(likelihood, Poisson):
-        targets = targets._replace(offset=targets.offset + variances / 2)
+        targets, expected = targets._replace(offset=offset + variances / 2), curvature * variances
+        with np.errstate(over="ignore"):
+            losses = np.exp(fit.latent + variances / 2) - curvature
         # From where no rate has grown: Newton's method comes down an exponential a unit a step.
-        curvature = targets.weighted(np.exp(fit.latent))
-        start = fit.point + fit.gaussian.step(fit.prior.zero(), -curvature * variances / 2)
+        start = fit.point + fit.gaussian.step(fit.prior.zero(), -weights * expected / 2)
         if (targets.offset + fit.prior.moved(start)).max() > fit.latent.max() + 50:
             return fit.point
     else:
-        blurred = (
-            _BlurredBinary(likelihood, variances)
-            if isinstance(likelihood, Binary)
-            else _Blurred(variances)
-        )
-        targets, start = targets._replace(likelihood=blurred), fit.point
+        blurred: Likelihood
+        if isinstance(likelihood, Binary):
+            blurred, expected = _BlurredBinary(likelihood, variances), curvature * variances
+        else:
+            own = variances.diagonal(0, 1, 2) - np.vecdot(variances, curvature[:, None])
+            blurred, expected = _Blurred(variances), np.vecdot(curvature, own)
+        targets = targets._replace(likelihood=blurred)
+        losses = likelihood.log_factor(y, fit.latent) - blurred.log_factor(y, fit.latent)
+    if (share := min(weights @ (losses - expected / 2) - 1, 1)) <= 0:
+        return fit.point
     best = newton(fit.prior, targets, start, tolerance=0.02, max_iter=60).point
     return fit.point + share * (best - fit.point)

@@ -75,7 +75,8 @@ class Design:
         if not np.isfinite(lengths := np.sqrt(hessian.diagonal())).all():
             raise np.linalg.LinAlgError("The Hessian is not finite.")
         try:
-            if ((root := np.linalg.cholesky(hessian).T).diagonal() > _WEAK * lengths).all():
+            root = np.asarray(np.linalg.cholesky(hessian).T, np.float64)
+            if (root.diagonal() > _WEAK * lengths).all():
                 return Weights(self, root)
         except np.linalg.LinAlgError:
             pass

@@ -16,6 +16,7 @@ from bayescore.likelihoods._binary import Binary
 
 #: From the sites and the marginals, better sites and each row's share of the evidence.
 Rule = Callable[[Targets, Matrix, Vector, Vector], tuple[Matrix, Vector]]
+_LEAST_GAIN = 1e-3  # the squared move of the mean, in posterior sds
 _MEMORY = 6  # of Anderson's extrapolation
 
 
@@ -127,8 +128,12 @@ def _settled(
         size = float(np.linalg.norm(effect(change)))
         if not np.isfinite(size):
             raise np.linalg.LinAlgError("The sites are not finite.")
+        if done := bool(size < tolerance):
+            # Many small changes, as of a heavy row's copies, can still add up to a large move.
+            force = weights * (change[1] - change[0] * mean)
+            done = bool(force @ prior.moved(gaussian.step(prior.zero(), force)) < _LEAST_GAIN)
         fit = Approximation(
-            prior, targets, point, mean, gaussian, history[-1], history, size < tolerance, sites
+            prior, targets, point, mean, gaussian, history[-1], history, done, sites
         )
         if fit.converged or len(history) >= max_iter:
             return fit

@@ -80,7 +80,7 @@ def _precision_root(values: ArrayLike, n_features: int) -> tuple[Vector, Matrix 
         check_number("precision", float(diagonal.min()))
         return 1 / diagonal, None
     try:
-        root = np.linalg.cholesky(precision).T
+        root = np.asarray(np.linalg.cholesky(precision).T, np.float64)
         sizes = np.sqrt(precision.diagonal())
         if (np.abs(precision - precision.T) <= 1e-8 * np.outer(sizes, sizes)).all():
             return (solve_triangular(root, np.eye(n_features)) ** 2).sum(axis=1), root

@@ -27,7 +27,7 @@ def merged(rows: Rows) -> Rows:
     """Sorted rows with each copy folded into a weight, so that order and copies change nothing."""
     table = np.column_stack([rows.X, rows.y]) + 0.0
     _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    return replace(rows[first], weight=np.bincount(group.ravel(), rows.weight))
+    return replace(rows[first], weight=np.bincount(group.ravel(), rows.weight).astype(np.float64))
 
 
 def _without_copies(distinct: Rows) -> Rows:
@@ -125,7 +125,7 @@ class BaseRVM(BaseEstimator):
         self.dual_coef_, self._level = mean[:, 1:].copy(), mean[:, 0].copy()
         self.prior_variance_ = spread_out(fit.variance * scales)[:, 1:].copy()
         self._offsets = basis.offsets[chosen]
-        self._root = spread_out(fit.root)
+        self._root, self._corrected = spread_out(fit.root), spread_out(fit.corrected())
 
     def _warn_unless_converged(self) -> None:
         if not self.converged_:

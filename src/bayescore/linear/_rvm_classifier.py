@@ -87,10 +87,10 @@ class RVMClassifier(Classifier, BaseRVM):
         self._warn_unless_converged()
         return self
 
-    def _moments(self, X: Matrix) -> Matrix:
+    def _moments(self, X: Matrix, corrected: bool = False) -> Matrix:
         """For each row, the outputs' means, with their covariance matrix below."""
         design = self._design(X)
-        means = self._means(design)[:, None]
+        means = ((self._corrected @ design).T if corrected else self._means(design))[:, None]
         return np.concatenate([means, latent_covariances(self._root, design)], axis=1)
 
     def _width(self) -> int:
@@ -111,7 +111,7 @@ class RVMClassifier(Classifier, BaseRVM):
         """Return the log probability of each of ``classes_``, averaged over the posterior."""
 
         def predict(block: Matrix) -> Matrix:
-            moments = self._moments(block)
+            moments = self._moments(block, corrected=True)
             result = np.full((len(block), len(self.classes_)), np.nan)
             moments = moments[finite := np.isfinite(moments).all(axis=(1, 2))]
             if len(self._level) == 1:

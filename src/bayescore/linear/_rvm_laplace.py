@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore.inference._centring import corrected_mean
 from bayescore.inference._design import Design, Weights
 from bayescore.inference._laplace import laplace
 from bayescore.inference._latent import Targets
@@ -58,7 +59,7 @@ class _ClassDesign(Design):
 
     def given(self, curvature: Matrix) -> Weights:
         hessian = softmax_gram(self.X.T, self.outputs, curvature) + np.diag(self.precision)
-        return _ClassWeights(self, np.linalg.cholesky(hessian).T)
+        return _ClassWeights(self, np.asarray(np.linalg.cholesky(hessian).T, np.float64))
 
 
 class LaplaceFit(Fit):
@@ -86,6 +87,9 @@ class LaplaceFit(Fit):
     def empty(cls, basis: Basis, n_outputs: int) -> "LaplaceFit":
         active = np.arange(n_outputs * basis.intercept) * len(basis)
         return cls(basis, n_outputs, active, np.ones(len(active)), np.zeros(len(active)))
+
+    def corrected(self) -> Vector:
+        return corrected_mean(self._laplace)
 
     def moved(self, active: Indices, variance: Vector) -> "LaplaceFit":
         start = np.zeros(self.n_outputs * len(self.basis))

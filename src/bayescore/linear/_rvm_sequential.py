@@ -65,6 +65,10 @@ class Fit(ABC):
         """A fit, no worse, with the likelihood's own parameters estimated again."""
         return self
 
+    def corrected(self) -> Vector:
+        """The mean that predictions average around, if it is not the mode."""
+        return self.mean
+
     def covariance(self) -> Matrix:
         result = self.root.copy()
         dense.square_triangle(result)
