@@ -67,7 +67,7 @@ def resume(
     """
     if not isinstance(trace, Trace) or (run := trace._run) is None:
         raise ValueError(
-            "resume(trace, log_density) needs a trace as a sampler of mcmc returned it: not one "
+            "resume(trace, log_density) needs a trace as a sampler returned it: not one "
             "that was thinned or selected from, nor an HMM's."
         )
     own = run["options"].get("move") == "custom"
