@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+# The test processes inherit this. Their BLAS threads would spin on each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 

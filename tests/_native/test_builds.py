@@ -34,17 +34,12 @@ def test_an_unknown_build_is_refused():
 
 @pytest.mark.skipif(_native.BUILD == "baseline", reason="this run is on the baseline already")
 def test_the_baseline_build_passes_the_numerical_tests():
-    subjects = [
-        "kernels",
-        "linalg",
-        "_native/test_entries.py",
-        "gp/test_selection.py",
-        "gp/test_label_evidence.py",
-    ]
-    subjects += ["inference/test_chain.py", "gp/test_gradients.py", "gp/test_hard_inputs.py"]
-    subjects += ["hmm/test_queries.py", "hmm/test_hmmlearn.py", "mcmc/test_targets.py"]
-    subjects += ["_native/test_machine.py", "mcmc/_models/test_expressions.py"]
-    subjects += ["generative/test_exact.py"]
-    subjects += ["_native/test_relevance.py"]
-    result = run("baseline", "-m", "pytest", "-q", *(str(TESTS / name) for name in subjects))
+    subjects = """
+        kernels linalg _native/test_entries.py _native/test_machine.py _native/test_relevance.py
+        gp/test_selection.py gp/test_label_evidence.py gp/test_gradients.py gp/test_hard_inputs.py
+        inference/test_chain.py hmm/test_queries.py hmm/test_hmmlearn.py generative/test_exact.py
+        mcmc/test_targets.py mcmc/_models/test_expressions.py
+    """
+    paths = (str(TESTS / name) for name in subjects.split())
+    result = run("baseline", "-m", "pytest", "-q", "-n0", *paths)
     assert result.returncode == 0, result.stdout

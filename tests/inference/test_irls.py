@@ -22,3 +22,11 @@ def test_a_direction_that_the_data_leave_open_stays_put():
     design, y = np.array([[1.0, 1.0, 0.0]] * 4), np.array([1.0, 2.0, 3.0, 6.0])
     point, _ = irls(Poisson(), design, y, np.ones(4), np.array([1.0, -1.0, 7.0]), offset=2.0)
     assert_allclose([point[:2].sum(), point[0] - point[1], point[2]], [np.log(3) - 2, 2, 7])
+
+
+def test_with_no_rows_the_mode_is_the_prior_mean():
+    none = np.zeros(0)
+    given = {"prior_mean": 2.0, "prior_precision": 1.0}
+    point, converged = irls(Poisson(), np.zeros((0, 2)), none, none, np.zeros(2), **given)
+    assert converged
+    assert np.allclose(point, 2)

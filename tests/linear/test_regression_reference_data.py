@@ -21,18 +21,35 @@ def test_nist_values_are_within_a_digit_of_plain_qr(name, reference_data):
     table = np.loadtxt(reference_data / f"nist/{name}.dat", skiprows=60)
     y, x, intercept = table[:, 0], table[:, 1:], 0 in certified["index"]
     design = np.c_[np.ones(len(y)), x] if name == "Longley" else x ** certified["index"]
-    model = BayesianLinearRegression("flat", fit_intercept=intercept).fit(design[:, intercept:], y)
+    truths = certified["beta"], certified["sd"][intercept:], certified["residual_sd"]
 
-    (q, r), size = np.linalg.qr(design, mode="complete"), design.shape[1]
-    r, (along, across) = r[:size], np.split(q.T @ y, [size])
-    plain, sd = np.linalg.solve(r, along), np.sqrt(np.mean(across**2))
-    plain_sds = sd * np.linalg.norm(np.linalg.inv(r), axis=1)[intercept:]
-    for ours, theirs, truth in [
-        (np.r_[[model.intercept_] * intercept, model.coef_], plain, certified["beta"]),
-        (np.sqrt(np.diag(model.covariance_)), plain_sds, certified["sd"][intercept:]),
-        (np.sqrt(model.noise_variance_), sd, certified["residual_sd"]),
-    ]:
-        assert digits(ours, truth) >= digits(theirs, truth) - 1
+    def ours(design, y):
+        model = BayesianLinearRegression("flat", fit_intercept=intercept)
+        model.fit(design[:, intercept:], y)
+        weights = np.r_[[model.intercept_] * intercept, model.coef_]
+        return weights, np.sqrt(np.diag(model.covariance_)), np.sqrt(model.noise_variance_)
+
+    def plain(design, y):
+        (q, r), size = np.linalg.qr(design, mode="complete"), design.shape[1]
+        r, (along, across) = r[:size], np.split(q.T @ y, [size])
+        sd = np.sqrt(np.mean(across**2))
+        return (
+            np.linalg.solve(r, along),
+            sd * np.linalg.norm(np.linalg.inv(r), axis=1)[intercept:],
+            sd,
+        )
+
+    # Either side's digits move by one with the order of the rows, or with the BLAS.
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(len(y)), (21, 1)), axis=1)
+    found, theirs = (
+        np.median(
+            [list(map(digits, fit(design[rows], y[rows]), truths)) for rows in orders], axis=0
+        )
+        for fit in (ours, plain)
+    )
+    assert (found >= theirs - 1).all()
+    published = {"Longley": 10.9, "Filip": 8.1, "Wampler5": 5.9}
+    assert digits(ours(design, y)[0], truths[0]) >= published.get(name, theirs[0]) - 1
 
 
 @pytest.mark.parametrize(("column", "expected"), [(2, -310.128286), (3, -301.704602)])

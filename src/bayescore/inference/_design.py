@@ -25,7 +25,7 @@ class Design:
         self.X, self.n_classes, self.workers = X, n_classes, workers or Workers()
         self.precision = precision[:, None] if n_classes else precision
         width = X.shape[1] * max(n_classes, 1)
-        self.blocks = blocks(len(X), max(2**17 // max(width, 1), 256))
+        self.blocks = blocks(max(len(X), 1), max(2**17 // max(width, 1), 256))
 
     def zero(self) -> np.ndarray:
         return np.zeros((self.X.shape[1], self.n_classes) if self.n_classes else self.X.shape[1])

@@ -69,7 +69,7 @@ def newton(
             curvature = weights * bound
         gaussian = prior.given(np.maximum(curvature, 0))
         change = prior.moved(step := gaussian.step(point, slope))
-        if curvature.min() < 0:
+        if curvature.min(initial=0) < 0:
             step = gaussian.step(point, slope + _restored(prior, gaussian, curvature, change))
             change = prior.moved(step)
         across, along = prior.product(point, step, change), prior.product(step, step, change)
