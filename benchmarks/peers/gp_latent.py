@@ -25,9 +25,9 @@ def ep(repeats):
     data = classes(1000)
     model = fixed(likelihood="probit").fit(data.X[:20], data.y[:20])
 
-    def gpy(parallel):
+    def gpy():
         kernel = GPy.kern.RBF(8, VARIANCE, LENGTHS, ARD=True)
-        method = GPy.inference.latent_function_inference.EP(parallel_updates=parallel)
+        method = GPy.inference.latent_function_inference.EP(parallel_updates=True)
         likelihood = GPy.likelihoods.Bernoulli()
         _, value, slopes = method.inference(kernel, data.X, likelihood, data.y[:, None])
         kernel.update_gradients_full(slopes["dL_dK"], data.X)
@@ -35,8 +35,7 @@ def ep(repeats):
 
     contestants = {
         "bayescore": lambda: _flat(model.evidence_gradient(data.X, data.y)),
-        "GPy, parallel": partial(gpy, True),
-        "GPy, sequential": partial(gpy, False),
+        "GPy, parallel": gpy,  # its default, a site at a time, is 20 times slower
     }
     seconds, results = race(contestants, repeats)
     value, slopes = results.pop("bayescore")
