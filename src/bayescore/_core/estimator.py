@@ -1,7 +1,11 @@
 """What every estimator shares."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from sklearn.exceptions import ConvergenceWarning
 
 
 @contextmanager
@@ -14,3 +18,14 @@ def all_or_nothing(estimator: object) -> Iterator[None]:
         vars(estimator).clear()
         vars(estimator).update(before)
         raise
+
+
+def warn_unless_converged(estimator: Any, objective: str = "the evidence") -> None:
+    """For a public method to call itself, so that the warning points at the user's line."""
+    if not estimator.converged_:
+        warnings.warn(
+            f"{type(estimator).__name__} stopped before {objective} settled to "
+            f"tol={estimator.tol}. Raise max_iter (now {estimator.max_iter}) or tol.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )

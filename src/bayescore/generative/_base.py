@@ -1,6 +1,5 @@
 """What the generative classifiers share: the fit, the evidence and the predictions."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,12 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.progress import Progress
 from bayescore._core.validation import as_distributions, check_count, check_number, per_row
 from bayescore._core.workers import Workers, workers
@@ -214,13 +212,7 @@ class GenerativeClassifier(Classifier):
             fingerprint = pool.later(lambda: data.fingerprint(table))
             self._adopt(self._learn(parts, data, pool, progress), [key for _, key, _ in parts])
             self.data_fingerprint_ = fingerprint()
-        if not self.converged_:
-            warnings.warn(
-                f"{type(self).__name__} stopped before the bound settled to tol={self.tol}. "
-                f"Raise max_iter (now {self.max_iter}) or tol.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        warn_unless_converged(self, "the bound")
         return self
 
     def _adopt(self, run: Climb, keys: list[str]) -> None:

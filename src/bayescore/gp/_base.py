@@ -10,11 +10,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_inputs, check_rows, check_targets
@@ -127,16 +126,6 @@ def named_gradient(evidence: Evidence, *, noise: bool = True) -> EvidenceGradien
     if not noise:
         del by_name["noise_variance"]
     return EvidenceGradient(evidence.value, by_name, points)
-
-
-def warn_unless_converged(estimator: Any) -> None:
-    if not estimator.converged_:
-        warnings.warn(
-            f"{type(estimator).__name__} stopped before the evidence settled to "
-            f"tol={estimator.tol}. Raise max_iter (now {estimator.max_iter}) or tol.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
 
 
 class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):

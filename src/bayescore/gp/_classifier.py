@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_inputs, check_rows
@@ -25,7 +25,6 @@ from bayescore.gp._base import (
     make_space,
     named_gradient,
     warn_if_too_few_rows,
-    warn_unless_converged,
 )
 from bayescore.gp._evidence import Hyperparameters
 from bayescore.gp._integration import Hyperprior, Moments

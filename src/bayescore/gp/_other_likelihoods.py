@@ -17,7 +17,7 @@ from bayescore.gp._search import Space
 from bayescore.inference._latent import Targets
 from bayescore.kernels._slot import make_slot
 from bayescore.likelihoods._binary import Binomial
-from bayescore.likelihoods._named import check_supported, named
+from bayescore.likelihoods._named import check_fittable, named
 from bayescore.likelihoods._regression import StudentT
 
 NAMES = "gaussian", "student_t", "gamma", "poisson", "binomial"
@@ -29,9 +29,7 @@ def targets_of(name: str, rows: Rows, kept: Indices, n_rows: int, **options: Any
     if rows.noise.any():
         raise ValueError(f"row_noise_variance goes with likelihood='gaussian'; this is {name!r}.")
     likelihood, offset = named(name, n_rows, rows=kept, **options)
-    # Rates that are not whole have a Poisson's estimates, but not its probabilities.
-    whole = np.where(rows.y > 0, np.ceil(rows.y), rows.y) if name == "poisson" else rows.y
-    check_supported(name, likelihood, whole, kept)
+    check_fittable(name, likelihood, rows.y, kept)
     return Targets(likelihood, rows.y, rows.weight, offset)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_rows
 from bayescore._core.validation import Seed, as_generator, check_number
@@ -24,7 +24,6 @@ from bayescore.gp._base import (
     Problem,
     named_gradient,
     warn_if_too_few_rows,
-    warn_unless_converged,
 )
 from bayescore.gp._copies import without_copies
 from bayescore.gp._evidence import Hyperparameters

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
@@ -26,7 +26,6 @@ from bayescore.gp._base import (
     make_space,
     named_gradient,
     warn_if_too_few_rows,
-    warn_unless_converged,
 )
 from bayescore.gp._label_evidence import LabelEvidence, Labels
 from bayescore.gp._label_learning import LabelLearner, LabelPlan

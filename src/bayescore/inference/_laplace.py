@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayescore.inference._latent import Approximation, Conditional, Prior, Targets
+from bayescore.inference._latent import Approximation, Conditional, Prior, Targets, spread
 
 _NEAR = 0.01  # nats left to gain, at which steps on a bound give way to Newton's
 
@@ -19,10 +19,6 @@ class Mode(NamedTuple):
     point: np.ndarray
     history: list[float]  # of the log posterior, less its constants
     converged: bool
-
-
-def _spread(prior: Prior, gaussian: Conditional, x: np.ndarray) -> np.ndarray:
-    return prior.moved(gaussian.step(prior.zero(), x))
 
 
 def _restored(
@@ -40,7 +36,7 @@ def _restored(
     for _ in range(200):
         if size <= enough:
             break
-        image = direction - roots * _spread(prior, gaussian, roots * direction)
+        image = direction - roots * spread(prior, gaussian, roots * direction)
         if (height := direction @ image) <= 1e-8 * (direction @ direction):
             break
         z, residual = z + size / height * direction, residual - size / height * image
@@ -117,7 +113,7 @@ class Laplace(Approximation):
         pull = -self.targets.weighted(likelihood.bend(y, self.latent, self._variances)) / 2
         if self._curvature.min() >= 0:
             return pull
-        moved = _spread(self.prior, self.gaussian, pull)
+        moved = spread(self.prior, self.gaussian, pull)
         return pull + _restored(self.prior, self.gaussian, self._curvature, moved)
 
     def pull(self) -> np.ndarray:
@@ -128,7 +124,7 @@ class Laplace(Approximation):
         """The evidence's derivative in the log of the likelihood's noise variance."""
         likelihood, y, weights, _ = self.targets
         logs, slope, curvature = likelihood.variance_slopes(y, self.latent)
-        moved = _spread(self.prior, self.gaussian, self._pull)
+        moved = spread(self.prior, self.gaussian, self._pull)
         return float(weights @ (logs - self._variances * curvature / 2 + moved * slope))
 
 

@@ -44,6 +44,11 @@ class Prior(Protocol):
         """For W ≥ 0. It raises LinAlgError if float64 cannot factorize it."""
 
 
+def spread(prior: Prior, gaussian: Conditional, force: np.ndarray) -> np.ndarray:
+    """Σ force."""
+    return prior.moved(gaussian.step(prior.zero(), force))
+
+
 class Targets(NamedTuple):
     """The rows' side of a model. ``offset`` is the prior mean of u, and weights are frequencies."""
 

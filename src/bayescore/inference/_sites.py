@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import log_expit
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore.inference._latent import Approximation, Prior, Targets
+from bayescore.inference._latent import Approximation, Prior, Targets, spread
 from bayescore.likelihoods._binary import Binary
 
 #: From the sites and the marginals, better sites and each row's share of the evidence.
@@ -131,7 +131,7 @@ def _settled(
         if done := bool(size < tolerance):
             # Many small changes, as of a heavy row's copies, can still add up to a large move.
             force = weights * (change[1] - change[0] * mean)
-            done = bool(force @ prior.moved(gaussian.step(prior.zero(), force)) < _LEAST_GAIN)
+            done = bool(force @ spread(prior, gaussian, force) < _LEAST_GAIN)
         fit = Approximation(
             prior, targets, point, mean, gaussian, history[-1], history, done, sites
         )

@@ -52,3 +52,9 @@ def check_supported(
             f"With likelihood={name!r}, y must hold {likelihood.support}; got {y[row]} at row "
             f"{row if rows is None else rows[row]}."
         )
+
+
+def check_fittable(name: str, likelihood: Likelihood, y: Vector, rows: Indices) -> None:
+    """Rates that are not whole have a Poisson's estimates, though not its probabilities."""
+    whole = np.where(y > 0, np.ceil(y), y) if name == "poisson" else y
+    check_supported(name, likelihood, whole, rows)

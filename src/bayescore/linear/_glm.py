@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.rows import check_rows, check_targets
 from bayescore._core.validation import check_choice, check_number
 from bayescore._core.workers import blocks
@@ -20,7 +20,7 @@ from bayescore.inference._laplace import laplace
 from bayescore.inference._latent import Approximation, Targets
 from bayescore.inference._latent_predictive import predictive
 from bayescore.likelihoods._likelihood import Likelihood
-from bayescore.likelihoods._named import NAMES, check_supported, named
+from bayescore.likelihoods._named import NAMES, check_fittable, check_supported, named
 from bayescore.linear._glm_base import BaseGLM
 from bayescore.linear._regression import FEW_COLUMNS
 
@@ -128,9 +128,7 @@ class BayesianGLM(RegressorMixin, BaseGLM):
             likelihood, offset = named(name, n_rows, variance=noise, df=df, **extras)
             if likelihood.variance is None and noise is not None:
                 raise ValueError(f"likelihood={name!r} has no noise_variance; leave it as None.")
-            # Rates that are not whole have a Poisson's estimates, but not its probabilities.
-            whole = np.where(rows.y > 0, np.ceil(rows.y), rows.y) if name == "poisson" else rows.y
-            check_supported(name, likelihood, whole, kept)
+            check_fittable(name, likelihood, rows.y, kept)
             fit = self._fit(
                 rows,
                 Targets(likelihood, rows.y, rows.weight, offset),
@@ -138,7 +136,7 @@ class BayesianGLM(RegressorMixin, BaseGLM):
                 "exact" if name == "gaussian" else "Laplace",
                 learn_noise=noise is None and likelihood.variance is not None,
             )
-            if (whole != rows.y).any():
+            if not likelihood.supports(rows.y).all():
                 self.log_evidence_ = None
                 self.evidence_kind_ = "none: y has values that are not whole numbers"
             self._name, self._df = name, df
@@ -149,7 +147,7 @@ class BayesianGLM(RegressorMixin, BaseGLM):
                 self.intercept_.item(),
                 self.intercept_std_.item(),
             )
-        self._warn_unless_converged()
+        warn_unless_converged(self, "it")
         self._warn_if_misleading(rows.X, fit)
         return self
 

@@ -1,13 +1,11 @@
 """What the generalised linear models share: scaled columns, a learned prior, and predictions."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
@@ -242,15 +240,6 @@ class BaseGLM(BaseEstimator):
         flat = roots.reshape(coef.size, -1)
         self.coef_, self.covariance_ = coef, flat @ flat.T
         self.intercept_, self.intercept_std_ = intercept, np.linalg.norm(spreads, axis=1)
-
-    def _warn_unless_converged(self) -> None:
-        if not self.converged_:
-            warnings.warn(
-                f"{type(self).__name__} stopped before it settled to tol={self.tol}. Raise "
-                f"max_iter (now {self.max_iter}) or tol.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_point")

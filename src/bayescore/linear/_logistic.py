@@ -5,7 +5,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.labels import check_labelled_rows
 from bayescore._core.validation import check_choice
 from bayescore.inference._classifier import Classifier
@@ -120,7 +120,7 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
             self._fit(
                 rows, targets, *_METHODS[self.inference], n_classes=n_classes * (n_classes > 2)
             )
-        self._warn_unless_converged()
+        warn_unless_converged(self, "it")
         return self
 
     def predict_log_proba(self, X: ArrayLike) -> Matrix:

@@ -1,14 +1,12 @@
 """What the relevance vector regressor and classifier share."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
@@ -126,15 +124,6 @@ class BaseRVM(BaseEstimator):
         self.prior_variance_ = spread_out(fit.variance * scales)[:, 1:].copy()
         self._offsets = basis.offsets[chosen]
         self._root, self._corrected = spread_out(fit.root), spread_out(fit.corrected())
-
-    def _warn_unless_converged(self) -> None:
-        if not self.converged_:
-            warnings.warn(
-                f"{type(self).__name__} stopped before the evidence settled to tol={self.tol}. "
-                f"Raise max_iter (now {self.max_iter}) or tol.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_root")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.labels import check_labelled_rows
 from bayescore.inference._classifier import Classifier
 from bayescore.kernels import Kernel
@@ -84,7 +84,7 @@ class RVMClassifier(Classifier, BaseRVM):
             self.intercept_ = self._level - self.dual_coef_ @ self._offsets
             self.log_evidence_, self.evidence_kind_ = fit.value, "Laplace"
             self.data_fingerprint_ = rows.fingerprint()
-        self._warn_unless_converged()
+        warn_unless_converged(self)
         return self
 
     def _moments(self, X: Matrix, corrected: bool = False) -> Matrix:

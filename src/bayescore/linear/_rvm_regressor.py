@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.rows import check_rows, check_targets
 from bayescore._core.scale import centre, spread
 from bayescore._core.validation import check_choice, check_number
@@ -134,7 +134,7 @@ class RVMRegressor(RegressorMixin, BaseRVM):
             self._target_variance = scale**2
             if self.augment:
                 self._residuals = replace(fit.basis.rows, y=scale * fit.residual)
-        self._warn_unless_converged()
+        warn_unless_converged(self)
         return self
 
     def _moments(self, X: Matrix) -> Matrix:

@@ -145,8 +145,8 @@ class Declaration:
             raise ValueError(f"{what} must be {limits.words}, and {x} need not be.")
         elif low < limits.low or high > limits.high:
             # Some elements of a variable may have narrower bounds than the whole.
-            whole = x._node.op == "leaf" or low == -math.inf or high == math.inf
-            if (x._rows.table.op == "leaf" and whole) or high < limits.low or low > limits.high:
+            certain = x._node.op == "leaf" or low == -math.inf or high == math.inf
+            if (x._rows.table.op == "leaf" and certain) or high < limits.low or low > limits.high:
                 raise ValueError(
                     f"{what} must be {limits.words}, but {x} runs from {low:g} to {high:g}. Give "
                     "it another distribution, or pass it through exp or logistic."
