@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayescore import (
+        batch,
         datasets,
         decision,
         distributions,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "__version__",
+    "batch",
     "datasets",
     "decision",
     "distributions",

@@ -1,9 +1,9 @@
 py.install_sources('__init__.py', '__main__.py', 'py.typed', subdir: 'bayescore')
 
 packages = [
-  '_core', 'cli', 'datasets', 'decision', 'distributions', 'evidence', 'forecast', 'generative',
-  'gp', 'graphical', 'hmm', 'inference', 'io', 'kernels', 'latent', 'likelihoods', 'linalg',
-  'linear', 'mcmc', 'mixture', 'selection', 'signal', 'statespace',
+  '_core', 'batch', 'cli', 'datasets', 'decision', 'distributions', 'evidence', 'forecast',
+  'generative', 'gp', 'graphical', 'hmm', 'inference', 'io', 'kernels', 'latent', 'likelihoods',
+  'linalg', 'linear', 'mcmc', 'mixture', 'selection', 'signal', 'statespace',
 ]
 foreach package : packages
   install_subdir(

@@ -18,6 +18,9 @@ from typing import Any, TypeVar
 import scipy.linalg  # noqa: F401  (loads the BLAS that threadpoolctl must find)
 from threadpoolctl import ThreadpoolController
 
+from bayescore._core.checkpoint import resumable
+from bayescore._core.cluster import cluster_for
+
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
@@ -25,6 +28,17 @@ Result = TypeVar("Result")
 def blocks(stop: int, size: int, start: int = 0) -> list[slice]:
     """Cut ``range(start, stop)`` into slices of at most ``size``."""
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+def stints(items: list[slice]) -> list[list[slice]]:
+    """Runs of blocks: a worker's task, and the least that a checkpoint keeps of a pass."""
+    size = min(sum(rows.stop - rows.start for rows in items) // 16, 2**21)
+    runs: list[list[slice]] = []
+    for rows in items:
+        if not runs or rows.start - runs[-1][0].start >= size:
+            runs.append([])
+        runs[-1].append(rows)
+    return runs
 
 
 def add_each(first: tuple, second: tuple) -> tuple:
@@ -97,12 +111,14 @@ _single_threaded_blas = _SingleThreadedBlas()
 class _Fold:
     """Threads take the next block and merge what is due themselves, so none waits to be woken."""
 
-    def __init__(self, statistics: Callable, merge: Callable, items: list, ahead: int) -> None:
+    def __init__(
+        self, statistics: Callable, merge: Callable, items: list, ahead: int, first: tuple
+    ) -> None:
         self._statistics, self._merge, self._items, self._ahead = statistics, merge, items, ahead
         self._taken, self._merged, self._limit = 0, 0, len(items)
         self._waiting: dict[int, Any] = {}
         self._errors: dict[int, BaseException] = {}
-        self._total: Any = None
+        self._total = first
         self._changed = threading.Condition()
 
     def _take(self) -> int | None:
@@ -117,7 +133,7 @@ class _Fold:
             self._waiting[number] = result
             while self._merged in self._waiting:
                 result = self._waiting.pop(self._merged)
-                self._total = self._merge(self._total, result) if self._merged else result
+                self._total = (self._merge(*self._total, result) if self._total else result,)
                 self._merged += 1
             self._changed.notify_all()
 
@@ -139,7 +155,7 @@ class _Fold:
     def result(self) -> Any:
         if self._errors:
             raise self._errors[min(self._errors)]  # the one that a single thread would meet
-        return self._total
+        return self._total[0]
 
 
 class Workers:
@@ -175,15 +191,16 @@ class Workers:
         items: Iterable[Block],
         *,
         backlog: int = 1,
+        first: tuple[Result, ...] = (),
     ) -> Result:
-        """Merge the statistics of the blocks, from first to last.
+        """Merge the statistics of the blocks in order, onto the total in ``first`` if any.
 
         Up to ``backlog`` results wait for a slow block before the other threads do.
         """
         items = list(items)
         if self._pool is None or len(items) < 2:
-            return reduce(merge, map(statistics, items))
-        fold = _Fold(statistics, merge, items, self.count + backlog)
+            return reduce(merge, map(statistics, items), *first)
+        fold = _Fold(statistics, merge, items, self.count + backlog, first)
         helpers = [self._pool.submit(fold.work) for _ in range(min(self.count, len(items)) - 1)]
         try:
             fold.work()
@@ -191,6 +208,32 @@ class Workers:
         finally:
             fold.stop()
         return fold.result()
+
+    def scan(
+        self,
+        statistics: Callable[[slice], Result],
+        merge: Callable[[Result, Result], Result],
+        items: list[slice],
+        *,
+        over: object,
+        backlog: int = 1,
+    ) -> Result:
+        """The ``total`` of consecutive blocks of the rows ``over``, as a pass of a fit.
+
+        A cluster may run it, and a checkpoint may hold it. So both functions must pickle, read no
+        rows but those near their block, and have no effect but their result.
+        """
+
+        def onward(runs: list[list[slice]], first: tuple) -> Result:
+            if cluster := cluster_for(over):
+                return cluster.fold(statistics, merge, runs, first)
+            joined = [rows for run in runs for rows in run]
+            return self.total(statistics, merge, joined, backlog=backlog, first=first)
+
+        return resumable(onward, stints(items))
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Workers, ()  # threads stay in their process
 
     def while_wanted(self, items: Iterable[Block]) -> Iterator[Block]:
         """The pieces of a thread's long job, until the call that began it ends, as at Ctrl-C."""

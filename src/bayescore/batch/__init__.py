@@ -1,0 +1,1 @@
+"""Long fits: with a checkpoint, or on a Dask cluster."""
