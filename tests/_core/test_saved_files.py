@@ -1,6 +1,8 @@
 """Files that a release wrote. The JSON beside each holds what that release made of it."""
 
 import json
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import bayescore
 from bayescore import mcmc
+from bayescore._core.encoding import CLASSES
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -21,6 +24,23 @@ def each_file(folder):
 
 def opened(path):
     return bayescore.load(path), json.loads(path.with_suffix(".json").read_text())
+
+
+def manifest(path):
+    with zipfile.ZipFile(path) as archive:
+        return archive.read("manifest.json").decode()
+
+
+def test_every_class_is_in_a_file_of_format_1():
+    manifests = "".join(map(manifest, SAVED.rglob("format1-*.bayes")))
+    assert set(re.findall(r'"class": "(\w+)"', manifests)) == set(CLASSES)
+
+
+def test_every_file_opens_whole(tmp_path):
+    for path in SAVED.rglob("*.bayes"):
+        bayescore.save(bayescore.load(path), tmp_path / "again")
+        before, after = (json.loads(manifest(p))["model"] for p in (path, tmp_path / "again"))
+        assert after == before, path.name
 
 
 def log_density(x):

@@ -1,245 +1,147 @@
 """The model file: a zip of one JSON manifest and ``.npy`` arrays. See docs/model-files.md."""
 
+import hashlib
+import io
 import json
 import math
 import os
+import stat
 import zipfile
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from bayescore._core.config import __version__
+from bayescore._core.encoding import UnknownClass, decode, encode, is_ours
 from bayescore._core.files import FilePath, atomic_write
+from bayescore._core.memory import memory_limit
+from bayescore._core.validation import check_number
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
-
-# Files name a class by its key here, so a class may move. Nothing else is ever built.
-_CLASSES = {
-    "Constant": "kernels",
-    "Linear": "kernels",
-    "Matern": "kernels",
-    "Periodic": "kernels",
-    "Polynomial": "kernels",
-    "Precomputed": "kernels",
-    "Product": "kernels",
-    "RBF": "kernels",
-    "RationalQuadratic": "kernels",
-    "Spectrum": "kernels",
-    "Sum": "kernels",
-    "GaussianClassifier": "generative",
-    "NaiveBayes": "generative",
-    "GPRegressor": "gp",
-    "SparseGPClassifier": "gp",
-    "SparseGPRegressor": "gp",
-    "Posterior": "gp._posterior",
-    "RVMClassifier": "linear",
-    "RVMRegressor": "linear",
-    "GPClassifier": "gp",
-    "SoftmaxPosterior": "gp._joint_softmax",
-    "HyperparameterDraws": "gp._integration",
-    "Rows": "_core.rows",
-    "BayesianGLM": "linear",
-    "BayesianLogisticRegression": "linear",
-    "BayesianLinearRegression": "linear",
-    "NormalInverseGamma": "linear",
-    "RegressionDesign": "linear._regression_design",
-    "RegressionPosterior": "linear._regression_posterior",
-    "RegressionRows": "linear._regression_statistics",
-    "RegressionScatter": "linear._regression_statistics",
-    "DecisionClassifier": "decision",
-    "Trace": "mcmc",
-    "Evidence": "evidence",
-    "BernoulliHMM": "hmm",
-    "CategoricalHMM": "hmm",
-    "GMMHMM": "hmm",
-    "GaussianHMM": "hmm",
-    "GaussianRegressionHMM": "hmm",
-    "MultinomialHMM": "hmm",
-    "OnlineFilter": "hmm",
-    "PoissonHMM": "hmm",
-    "PoissonRegressionHMM": "hmm",
-    "BayesianGaussianMixture": "mixture",
-    "BernoulliMixture": "mixture",
-    "CategoricalMixture": "mixture",
-    "DirichletProcessMixture": "mixture",
-    "GaussianMixture": "mixture",
-    "MixtureOfExperts": "mixture",
-    "MultinomialMixture": "mixture",
-    "PoissonMixture": "mixture",
-    "BayesianNetwork": "graphical",
-    "BayesianPCA": "latent",
-    "FactorAnalysis": "latent",
-    "ICA": "latent",
-    "MixtureOfFactorAnalyzers": "latent",
-    "PPCA": "latent",
-    "FactorGraph": "graphical",
-    "LinearGaussianSSM": "statespace",
-    "OnlineKalmanFilter": "statespace",
-    "StructuralSSM": "statespace",
-    "GridMRF": "graphical",
-    "BoltzmannMachine": "graphical",
-    "GaussianRandomField": "graphical",
-    "HarmonicClassifier": "graphical",
-    "RestrictedBoltzmannMachine": "graphical",
-    "LinearChainCRF": "graphical",
-    "HarmonicPrior": "signal",
-    "PeriodicDetection": "signal",
-}
-_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+# Parsed, JSON and a zip's list of members can take about this many times their size.
+_TEXT_GROWTH = 32
+_NOT_A_MODEL = "it is damaged, or not a bayescore model file"
 
 
-def _class_named(name: str) -> Any:
-    if name not in _CLASSES:
-        raise ValueError(f"it holds a {name!r}, which bayescore {__version__} does not have")
-    return getattr(import_module(f"bayescore.{_CLASSES[name]}"), name)
+class _Refusal(ValueError):
+    """A reason that needs no more words."""
 
 
-def _is_ours(value: object) -> bool:
-    name = type(value).__name__
-    return name in _CLASSES and type(value) is _class_named(name)
-
-
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    def each(items: Any) -> list[Any]:
-        return [_encode(item, arrays) for item in items]
-
-    def fields(mapping: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(mapping, each(mapping.values()), strict=True))
-
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"float": repr(value)}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, list):
-        return each(value)
-    if isinstance(value, tuple | range):
-        return {"tuple": each(value)}
-    if isinstance(value, set | frozenset):
-        return each(sorted(value))
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {"dict": fields(value)}
-    if isinstance(value, dict) and all(isinstance(key, str | int | np.integer) for key in value):
-        return {"pairs": each(map(list, value.items()))}
-    if isinstance(value, np.random.Generator):
-        return {"generator": _encode(dict(value.bit_generator.state), arrays)}
-    if isinstance(value, np.random.RandomState):
-        return {"random_state": _encode(value.get_state(legacy=False), arrays)}
-    if _is_ours(value):
-        return {"class": type(value).__name__, "attributes": fields(vars(value))}
-    if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        if array.dtype == object:
-            return {"objects": each(array.tolist())}
-        arrays.append(array)
-        return {"array": len(arrays) - 1}
-    raise TypeError(f"A model file cannot hold a {type(value).__name__}; pickle can.")
-
-
-def _read_array(archive: zipfile.ZipFile, number: int) -> np.ndarray:
-    name = f"arrays/{number}.npy"
-    with archive.open(name) as stream:
-        np.lib.format.read_magic(stream)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-        if math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size - stream.tell():
-            raise ValueError(f"{name} is not the size that its header states")
-        stream.seek(0)
-        return np.lib.format.read_array(stream, allow_pickle=False)
-
-
-def _bit_generator(state: dict[str, Any]) -> np.random.BitGenerator:
-    if state["bit_generator"] not in _BIT_GENERATORS:
-        raise ValueError(f"it holds an unknown random generator, {state['bit_generator']!r}")
-    generator = getattr(np.random, state["bit_generator"])()
-    generator.state = state
-    return generator
-
-
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
-    match node:
-        case None | bool() | int() | float() | str():
-            return node
-        case list():
-            return [_decode(item, archive) for item in node]
-        case {"float": str(text)}:
-            return float(text)
-        case {"tuple": list(items)}:
-            return tuple(_decode(items, archive))
-        case {"dict": dict(fields)}:
-            return {key: _decode(item, archive) for key, item in fields.items()}
-        case {"pairs": list(pairs)}:
-            return dict(_decode(pairs, archive))
-        case {"objects": list(items)}:
-            return np.array(_decode(items, archive), dtype=object)
-        case {"array": int(number)}:
-            return _read_array(archive, number)
-        case {"generator": state}:
-            return np.random.Generator(_bit_generator(_decode(state, archive)))
-        case {"random_state": state}:
-            state = _decode(state, archive)
-            legacy = np.random.RandomState(_bit_generator(state))
-            legacy.set_state(state)
-            return legacy
-        case {"class": str(name), "attributes": dict(fields)}:
-            instance = object.__new__(_class_named(name))
-            vars(instance).update(_decode({"dict": fields}, archive))
-            return instance
-    raise ValueError("its manifest has an entry of no known kind")
+def _digest(model: Any, archive: zipfile.ZipFile) -> str:
+    """Covers the arrays by their checksums, which the zip verifies as they are read."""
+    arrays = [(m.filename, m.file_size, m.CRC) for m in archive.infolist()]
+    arrays = sorted(entry for entry in arrays if entry[0].endswith(".npy"))
+    return hashlib.sha256(json.dumps([model, arrays]).encode()).hexdigest()
 
 
 def save(model: object, path: FilePath) -> None:
     """Write a model, kernel, trace or evidence. An earlier file survives any failure."""
-    if not _is_ours(model):
+    if not is_ours(model):
         raise TypeError(
             f"save(model, path) takes one of bayescore's own models; got a {type(model).__name__}."
         )
     arrays: list[np.ndarray] = []
-    manifest = {
-        "format": "bayescore",
-        "format_version": FORMAT_VERSION,
-        "written_by": __version__,
-        "model": _encode(model, arrays),
-    }
+    described = encode(model, arrays)
     # ZipInfo's fixed date keeps the bytes a function of the model alone.
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
         for number, array in enumerate(arrays):
             entry = zipfile.ZipInfo(f"arrays/{number}.npy")
             with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+        manifest = {
+            "format": "bayescore",
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "digest": _digest(described, archive),
+            "model": described,
+        }
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
 
 
-def _read_model(archive: zipfile.ZipFile, size: int) -> Any:
+def _check_size(part: str, size: int, limit: float) -> None:
+    if size > limit:
+        raise _Refusal(
+            f"{part} has {size:,} bytes, over the limit of {limit:,.0f}. Use a machine with more "
+            "memory, or raise max_bytes in bayescore.load"
+        )
+
+
+class _Source(io.BufferedReader):
+    """zipfile reads and parses its whole list of members at once, however long it is."""
+
+    longest_read = math.inf
+
+    def read(self, size: int | None = -1) -> bytes:
+        _check_size("its list of members", size or 0, self.longest_read)
+        return super().read(size)
+
+
+def _read_manifest(archive: zipfile.ZipFile, size: int, text_limit: float) -> dict[str, Any]:
     members = archive.infolist()
-    # Stored members cannot expand, so loading needs no more memory than the file's size.
+    _check_size("its manifest", archive.getinfo(_MANIFEST).file_size, text_limit)
+    # Stored members cannot expand, so the arrays need no more memory than the file's size.
     if any(m.compress_type for m in members) or sum(m.file_size for m in members) > size:
-        raise ValueError("its members are compressed, or larger than the file")
+        raise _Refusal("its members are compressed, or larger than the file")
     manifest = json.loads(archive.read(_MANIFEST))
     if manifest["format"] != "bayescore":
-        raise ValueError("it is not a bayescore model file")
+        raise _Refusal("it is not a bayescore model file")
     if manifest["format_version"] > FORMAT_VERSION:
-        raise ValueError(
+        raise _Refusal(
             f"it has format {manifest['format_version']}, from bayescore "
             f"{manifest.get('written_by')}, and bayescore {__version__} reads formats up to "
             f"{FORMAT_VERSION}. Upgrade bayescore"
         )
-    model = _decode(manifest["model"], archive)
-    if not _is_ours(model):
-        raise ValueError("it holds no model")
+    if "digest" in manifest and manifest["digest"] != _digest(manifest["model"], archive):
+        raise _Refusal("it was altered or damaged after it was saved")
+    return manifest
+
+
+def _read_model(archive: zipfile.ZipFile, described: Any) -> Any:
+    unread = {member.filename: member for member in archive.infolist()}
+
+    def read_array(number: int) -> np.ndarray:
+        # Each is read once, or a short manifest could ask for any number of copies.
+        if (member := unread.pop(name := f"arrays/{number}.npy", None)) is None:
+            raise ValueError(f"{name} is missing, or used twice")
+        with archive.open(member) as stream:
+            np.lib.format.read_magic(stream)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+            if math.prod(shape) * max(dtype.itemsize, 1) != member.file_size - stream.tell():
+                raise ValueError(f"{name} is not the size that its header states")
+            stream.seek(0)
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    if not is_ours(model := decode(described, read_array)):
+        raise _Refusal("it holds no model")
     return model
 
 
-def load(path: FilePath) -> Any:
-    """Read a model that :func:`save` wrote. No code in the file is run."""
-    with open(path, "rb") as stream:
+def _read(source: _Source, size: int, limit: float) -> Any:
+    _check_size("it", size, limit)
+    source.longest_read = text_limit = max(limit / _TEXT_GROWTH, 2**20)
+    with zipfile.ZipFile(source) as archive:
+        source.longest_read = math.inf
+        return _read_model(archive, _read_manifest(archive, size, text_limit)["model"])
+
+
+def load(path: FilePath, *, max_bytes: float | None = None) -> Any:
+    """Read a model that :func:`save` wrote. No code in the file is run.
+
+    A file of more than ``max_bytes`` is refused unread. None is half of this machine's memory.
+    """
+    limit = memory_limit() / 2 if max_bytes is None else check_number("max_bytes", max_bytes)
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise ValueError(f"Cannot load {path}: it is {kind}, and a model is a file.")
+    with _Source(io.FileIO(path)) as source:
         try:
-            with zipfile.ZipFile(stream) as archive:
-                return _read_model(archive, os.fstat(stream.fileno()).st_size)
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, RuntimeError, OSError) as error:
-            reason = f"it is damaged, or not a bayescore model file ({error})"
-        except ValueError as error:
+            return _read(source, status.st_size, limit)
+        except (_Refusal, UnknownClass) as error:
             reason = str(error)
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile, json and NumPy each have their own for bad bytes
+            reason = f"{_NOT_A_MODEL} ({str(error)[:200]})"
     raise ValueError(f"Cannot load {path}: {reason}.")
