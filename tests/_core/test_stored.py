@@ -27,7 +27,8 @@ def test_any_view_of_a_map_reads_as_the_array_does(tmp_path, view, order, dtype)
     np.save(tmp_path / "a.npy", values)
     rows, values = as_stored(np.load(tmp_path / "a.npy", mmap_mode="r")[view]), values[view]
     picks = np.random.default_rng(1).integers(-len(values), len(values), (40, 3))
-    assert len(packed := pickle.dumps(rows)) < 600
+    packed = pickle.dumps(rows)
+    assert len(packed) < 600
     for each in (rows, pickle.loads(packed)):
         for which in (np.s_[5:700], np.s_[::7], np.s_[9:9], picks, 17):
             np.testing.assert_array_equal(each[which], values[which])
