@@ -7,3 +7,8 @@ from typing import Any
 def resumable(onward: Callable[[list[list[slice]], tuple], Any], stints: list[list[slice]]) -> Any:
     """The total of a pass. ``onward(stints, first)`` merges onto ``first``: () or one total."""
     return onward(stints, ())
+
+
+def checkpointing() -> bool:
+    """Whether this thread's steps are being recorded."""
+    return False

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from bayescore._core.archive import _decode, _encode
+from bayescore._core.encoding import decode, encode
 from bayescore._core.files import FilePath, atomic_write, check_writable, claim
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ def pack(value: Any) -> bytes:
     """A line of JSON, then the arrays that it refers to."""
     arrays: list[np.ndarray] = []
     body = io.BytesIO()
-    body.write(json.dumps(_encode(value, arrays), separators=(",", ":")).encode() + b"\n")
+    body.write(json.dumps(encode(value, arrays), separators=(",", ":")).encode() + b"\n")
     for array in arrays:
         np.lib.format.write_array(body, array, version=(1, 0), allow_pickle=False)
     return body.getvalue()
@@ -52,7 +52,7 @@ def unpack(packed: bytes) -> Any:
             raise ValueError("an array is not the size that its header states")
         body.seek(start)
         arrays.append(np.lib.format.read_array(body, allow_pickle=False))
-    return _decode(node, arrays.__getitem__)
+    return decode(node, arrays.__getitem__)
 
 
 def _header(length: int) -> bytes:
