@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from bayescore._core.cluster import connect
 from bayescore._core.workers import Workers
 
 # The test processes inherit this. Their BLAS threads would spin on each other's cores.
@@ -25,6 +26,13 @@ def reference_data():
     if not folder:
         pytest.skip("BAYESCORE_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def client():
+    """A client of two worker processes on loopback. It is not Dask's default client."""
+    with connect(n_workers=2) as client:
+        yield client
 
 
 @pytest.fixture
