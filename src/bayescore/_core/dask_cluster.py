@@ -8,32 +8,34 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from functools import reduce
-from itertools import chain, count, groupby, islice
+from functools import partial, reduce
+from itertools import chain, groupby, islice, starmap
 from typing import Any
 
 import numpy as np
 
 from bayescore._core.dask_connection import check_client
-from bayescore._core.dask_parcel import LARGE_BYTES, leg_totals, one_job, pack, perform, unpack
+from bayescore._core.dask_parcel import LARGE_BYTES, add_legs, one_job, pack, perform, unpack
 from bayescore._core.dask_sources import Copies, Partitions, Streamed, checksum, identity
 from bayescore._core.stored import Stored
 from bayescore._core.workers import Workers
 
 _EVERY_ROW = slice(0, 2**62)
-_LEGS_A_TASK = 4  # at most, which bounds the totals that one result holds
+_RUNS_A_JOB = 4  # at most, which bounds the totals that one result holds
 _LOSSES = 8  # of one task, after which the cluster is taken to be broken
 
 
 @dataclass
-class _Task:
+class _Job:
+    """A chain of tasks, of which each hands its result to the next."""
+
     action: Callable
-    parcels: tuple[Any, Any]  # the function, and what it is applied to
+    function: "_Parcel"
+    steps: Callable[[], list[tuple[slice, "_Parcel"]]]  # each task's rows and argument
     held: list  # what the parcels leave out
     sources: list  # and where workers get it
-    span: slice
-    lane: int  # tasks of one lane use one worker's copies
-    n_shared: int  # held arrays beyond these are the task's own, to change as it likes
+    lane: int  # jobs of one lane use one worker's copies
+    n_shared: int  # held arrays beyond these are the job's own, to change as it likes
     future: Any = None
 
 
@@ -80,33 +82,21 @@ class Cluster:
     ) -> Any:
         """Merge the statistics of the runs' blocks in order, onto the total in ``first`` if any.
 
-        A run is cut into legs where the rows' pieces meet. Workers total the legs and this process
-        merges those, so the bits depend neither on the workers nor on how runs are handed in.
+        Workers total each run from left to right, and this process merges those totals. So the
+        bits depend neither on the workers nor on the partitions.
         """
         self._begin()
-        shared = pack((statistics, merge), held := [])
+        function = _Parcel(pack((statistics, merge), held := []))
         sources = [self._source(part) for part in held]
-        lead = _lead(held, sources)
-        bounds = [0] if lead is None else lead.bounds
+        size = min(-(-len(runs) // (2 * self.n_threads)), _RUNS_A_JOB)
+        size = 1 if _lead(held, sources) else size
 
-        def home(rows: slice) -> int:
-            return bisect_right(bounds, rows.start)
+        def job(lane: int, start: int) -> _Job:
+            steps = partial(_steps, runs[start : start + size], held, sources)
+            return _Job(add_legs, function, steps, held, sources, lane, len(held))
 
-        legs = [list(leg) for run in runs for _, leg in groupby(run, home)]
-        size = min(-(-len(legs) // (2 * self.n_threads)), _LEGS_A_TASK)
-        anywhere = all(source.by_path for source in sources if isinstance(source, Partitions))
-        parcel = _Parcel(shared)
-
-        def tasks() -> Iterator[_Task]:
-            lanes = count()
-            for _, near in groupby(legs, lambda leg: anywhere or home(leg[0])):
-                while group := list(islice(near, size)):
-                    span = slice(group[0][0].start, group[-1][-1].stop)
-                    parcels = (parcel, _Parcel(pickle.dumps(group)))
-                    yield _Task(leg_totals, parcels, held, sources, span, next(lanes), len(held))
-
-        totals = chain.from_iterable(self._results(tasks(), 8 * self.n_threads))
-        return reduce(merge, totals, *first)
+        jobs = starmap(job, enumerate(range(0, len(runs), size)))
+        return reduce(merge, chain.from_iterable(self._results(jobs, 8 * self.n_threads)), *first)
 
     def map(self, function: Callable, items: Iterable) -> Iterator:
         """Yield ``function(item)`` in order, each a task. Items are taken as they are needed.
@@ -118,13 +108,12 @@ class Cluster:
         parcel = _Parcel(pack(function, shared := []))
         common = [self._source(part) for part in shared]
 
-        def tasks() -> Iterator[_Task]:
-            for lane, item in enumerate(items):
-                parcels = (parcel, _Parcel(pack(item, held := shared.copy())))
-                sources = common + [self._source(part) for part in held[len(shared) :]]
-                yield _Task(one_job, parcels, held, sources, _EVERY_ROW, lane, len(shared))
+        def job(lane: int, item: Any) -> _Job:
+            step = (_EVERY_ROW, _Parcel(pack(item, held := shared.copy())))
+            sources = common + [self._source(part) for part in held[len(shared) :]]
+            return _Job(one_job, parcel, lambda: [step], held, sources, lane, len(shared))
 
-        return self._results(tasks(), 2 * self.n_threads)
+        return self._results(starmap(job, enumerate(items)), 2 * self.n_threads)
 
     def _begin(self) -> None:
         self._check_connection()
@@ -153,62 +142,71 @@ class Cluster:
         self._sources[key] = (life, source)
         return source
 
-    def _order(self, task: _Task) -> tuple[bytes, list]:
-        """The arguments of ``perform``."""
-        recipes, lead = [], _lead(task.held, task.sources)
-        inputs = [parcel.argument(self._workforce, task.lane) for parcel in task.parcels]
-        for number, (part, source) in enumerate(zip(task.held, task.sources, strict=True)):
+    def _order(self, job: _Job, span: slice, argument: "_Parcel") -> tuple[bytes, list]:
+        """What ``perform`` needs for the job's next task."""
+        recipes, lead = [], _lead(job.held, job.sources)
+        inputs = [
+            job.future,
+            *(p.sent(self._workforce, job.lane) for p in (job.function, argument)),
+        ]
+        for number, (part, source) in enumerate(zip(job.held, job.sources, strict=True)):
             recipe, futures = (Workers, (), 0), []
             if source is not None:
-                recipe, futures = source.supply(part, number, task.span, task.lane, source is lead)
-            own = isinstance(source, Copies) and number >= task.n_shared
+                recipe, futures = source.supply(part, number, span, job.lane, source is lead)
+            own = isinstance(source, Copies) and number >= job.n_shared
             recipes.append((np.copy, (), 1) if own else recipe)
             inputs += futures
-        return pickle.dumps((task.action, recipes)), inputs
+        return pickle.dumps((job.action, span, recipes)), inputs
 
-    def _submit(self, tasks: list[_Task]) -> None:
-        if tasks:
-            arguments = zip(*map(self._order, tasks), strict=True)
-            futures = self.client.map(perform, *arguments, key="bayescore", pure=False)
-            for task, future in zip(tasks, futures, strict=True):
-                task.future = future
+    def _submit(self, jobs: list[_Job]) -> None:
+        """One message takes the first task of every job, the next their second, and so on."""
+        chains = [(job, deque(job.steps())) for job in jobs]
+        try:
+            while chains := [(job, steps) for job, steps in chains if steps]:
+                orders = [self._order(job, *steps.popleft()) for job, steps in chains]
+                arguments = zip(*orders, strict=True)
+                futures = self.client.map(perform, *arguments, key="bayescore", pure=False)
+                for (job, _), future in zip(chains, futures, strict=True):
+                    job.future = future
+        except BaseException:
+            _withdraw(jobs)  # half a chain must not pass for the whole
+            raise
 
-    def _results(self, tasks: Iterator[_Task], ahead: int) -> Iterator:
-        pending: deque[_Task] = deque()
+    def _results(self, jobs: Iterator[_Job], ahead: int) -> Iterator:
+        pending: deque[_Job] = deque()
         try:
             while True:
                 if 2 * len(pending) <= ahead:
-                    pending.extend(islice(tasks, ahead - len(pending)))
+                    pending.extend(islice(jobs, ahead - len(pending)))
                 if not pending:
                     return
                 yield self._first_result(pending)
-                pending.popleft().future = None
+                _withdraw([pending.popleft()])
         finally:
-            for task in pending:
-                task.future = None  # which cancels it
+            _withdraw(pending)
 
-    def _first_result(self, pending: deque[_Task]) -> Any:
-        task, losses = pending[0], 0
+    def _first_result(self, pending: deque[_Job]) -> Any:
+        job, losses, lost = pending[0], 0, False
         while True:
             try:
-                if losses:
+                if lost:
                     self._recover(pending)
                 self._submit([other for other in pending if other.future is None])
-                outcome, value = task.future.result()
+                (outcome, value), lost = job.future.result(), False
             except Exception as error:
-                losses += 1
+                losses, lost = losses + 1, True
                 self._forgive(error, losses)
-                task.future = None
+                _withdraw([job])
                 continue
             if outcome == "done":
-                return unpack(value, task.held)
+                return unpack(value, job.held)
             if outcome == "failed":
-                failure = unpack(value[0], task.held)
+                failure = unpack(value[0], job.held)
                 failure.add_note(value[1])
                 raise failure
-            task.sources[value[0]].widen(task.span, *value[1:])
-            for other in pending:
-                other.future = None
+            span, number, *rows = value
+            job.sources[number].widen(span, *rows)
+            _withdraw(pending)
 
     def _forgive(self, error: Exception, losses: int) -> None:
         """Raise, unless a lost worker explains the error and the task may be tried again."""
@@ -226,16 +224,13 @@ class Cluster:
             ) from error
         time.sleep(0.05 * losses**2)  # for word of all that was lost to arrive
 
-    def _recover(self, pending: deque[_Task]) -> None:
+    def _recover(self, pending: deque[_Job]) -> None:
         """Dask recomputes what a dead worker made, but what it was sent must be sent again."""
         self._workforce.call_roll()
-        for _, source in self._sources.values():
+        for source in {source for job in pending for source in job.sources if source is not None}:
             source.forget_lost()
-        for task in pending:
-            for source in filter(None, (*task.sources, *task.parcels)):
-                source.forget_lost()
-            if task.future is not None and task.future.status in ("cancelled", "error"):
-                task.future = None
+        failed = ("cancelled", "error")
+        _withdraw([job for job in pending if getattr(job.future, "status", None) in failed])
 
 
 class _Parcel:
@@ -244,19 +239,35 @@ class _Parcel:
     def __init__(self, data: bytes) -> None:
         self._data, self._future = data, None
 
-    def argument(self, workforce: _Workforce, lane: int) -> Any:
+    def sent(self, workforce: _Workforce, lane: int) -> Any:
         if len(self._data) < LARGE_BYTES:
             return self._data
-        if self._future is None:
+        if getattr(self._future, "status", None) != "finished":
             self._future = workforce.send(np.frombuffer(self._data, np.uint8), lane)
         return self._future
 
-    def forget_lost(self) -> None:
-        if getattr(self._future, "status", None) != "finished":
-            self._future = None
+
+def _withdraw(jobs: Iterable[_Job]) -> None:
+    for job in jobs:
+        job.future = None  # Dask drops a task that nothing refers to
 
 
 def _lead(held: list, sources: list) -> Partitions | None:
-    """The widest stored rows, to whose pieces the tasks go."""
-    stored = [i for i, source in enumerate(sources) if isinstance(source, Partitions)]
-    return sources[max(stored, key=lambda i: held[i].size)] if stored else None
+    """The widest of the rows that lie in pieces on the workers. Tasks go to its pieces."""
+    placed = [i for i, s in enumerate(sources) if isinstance(s, Partitions) and not s.by_path]
+    return sources[max(placed, key=lambda i: held[i].size)] if placed else None
+
+
+def _steps(runs: list[list[slice]], held: list, sources: list) -> list[tuple[slice, _Parcel]]:
+    """Cut runs where pieces meet, so that a total travels from piece to piece, and rows do not."""
+    bounds = getattr(_lead(held, sources), "bounds", [0])
+    legs = [
+        (piece, (i > 0, list(leg)))
+        for run in runs
+        for i, (piece, leg) in enumerate(groupby(run, lambda b: bisect_right(bounds, b.start)))
+    ]
+    steps = [[leg for _, leg in near] for _, near in groupby(legs, lambda pair: pair[0])]
+    return [
+        (slice(step[0][1][0].start, step[-1][1][-1].stop), _Parcel(pickle.dumps(step)))
+        for step in steps
+    ]

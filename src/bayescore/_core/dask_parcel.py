@@ -18,6 +18,7 @@ from bayescore._core.workers import Workers, workers
 LARGE_BYTES = 2**18  # an array of this size is sent once, and named from then on
 
 Recipe = tuple[Callable[..., Any], tuple, int]  # a maker, its arguments, and how many arrays follow
+Leg = tuple[bool, list[slice]]  # whether a run goes on with these blocks, or begins with them
 
 
 class Wanted(BaseException):
@@ -118,28 +119,34 @@ def rows_within(holder: object) -> list:
     return [part for part in held if not isinstance(part, Workers)]
 
 
-def leg_totals(functions: tuple[Callable, Callable], legs: list[list[slice]]) -> list:
+def add_legs(functions: tuple[Callable, Callable], legs: list[Leg], totals: list) -> list:
+    """The totals of runs of blocks, with these legs of them added."""
     statistics, merge = functions
-    return [reduce(merge, map(statistics, leg)) for leg in legs]
+    for goes_on, leg in legs:
+        totals.append(reduce(merge, map(statistics, leg), *([totals.pop()] if goes_on else [])))
+    return totals
 
 
-def one_job(function: Callable, item: Any) -> Any:
+def one_job(function: Callable, item: Any, earlier: list) -> Any:
     return function(item)
 
 
 def perform(order: bytes, inputs: list) -> tuple[str, Any]:
     """A task. Its failure is a result too, for the client to raise or to put right."""
-    action, recipes = pickle.loads(order)
+    action, span, recipes = pickle.loads(order)
+    earlier, shared, own, *rest = inputs
+    if earlier is not None and earlier[0] != "done":
+        return earlier
     held: list = []
     try:
-        shared, own, *rest = inputs
         arrays = iter(rest)
         held = [make(*given, *islice(arrays, count)) for make, given, count in recipes]
+        so_far = [] if earlier is None else unpack(earlier[1], held)
         with workers(1):
-            result = action(unpack(shared, held), unpack(own, held))
+            result = action(unpack(shared, held), unpack(own, held), so_far)
         return "done", pack(result, held, returning=True)
     except Wanted as wanted:
-        return "wanted", wanted.args
+        return "wanted", (span, *wanted.args)
     except Exception as error:
         trace = "On a Dask worker:\n" + "".join(traceback.format_exception(error))
         try:

@@ -55,7 +55,6 @@ class Partitions:
         for at, (i, part) in enumerate(parts):
             size = self.bounds[i + 1] - self.bounds[i]
             home = leads and self.bounds[i] <= span.start < self.bounds[i + 1]
-            # Rows of a neighbour that the task reads too must follow on without a gap.
             if home or 2 * (part.stop - part.start) > size:
                 parts[at] = (i, slice(0, size))
         start = self.bounds[parts[0][0]] + parts[0][1].start if parts else 0
