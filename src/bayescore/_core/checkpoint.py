@@ -1,14 +1,208 @@
-"""Keep a job's progress, so that it can go on after it is killed."""
+"""The journal of a fit: the results of its costly steps, which a resumed fit replays.
 
-from collections.abc import Callable
-from typing import Any
+A fit is deterministic, so its steps are known by their number. Each record also holds a check, a
+digest of what went into the step. The first that fails ends the replay. See docs/checkpoints.md.
+"""
+
+import threading
+import time
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from bayescore._core.plain import digest, flatten, rebuild
+
+if TYPE_CHECKING:
+    from bayescore._core.checkpoint_file import Checkpoint
+
+Result = TypeVar("Result")
+
+# Any step is kept until this is used up. After that, only one that took long for its size.
+_ALLOWANCE_BYTES = 2**21
+_LEAST_CHARGE_BYTES = 2**12
+_LEAST_SECONDS = 0.01
+_BYTES_A_SECOND = 2**21
+_PREFIX = "step "
 
 
-def resumable(onward: Callable[[list[list[slice]], tuple], Any], stints: list[list[slice]]) -> Any:
-    """The total of a pass. ``onward(stints, first)`` merges onto ``first``: () or one total."""
-    return onward(stints, ())
+class Recalled(NamedTuple):
+    """``n_blocks`` is None if the step was finished, and otherwise says how far a pass had come."""
+
+    result: Any
+    n_blocks: int | None
+
+
+class Journal:
+    """``build`` names the code and processor: a kind of step from another is first tried again."""
+
+    def __init__(self, file: "Checkpoint", build: str) -> None:
+        self.file, self._build = file, build
+        self._count, self._allowance = 0, _ALLOWANCE_BYTES
+        self._proven: set[Hashable] = set()
+        self._sizes: dict[Hashable, int] = {}
+        #: How long the last step of each kind took.
+        self.seconds: dict[Hashable, float] = {}
+
+    def next_step(self, kind: Hashable) -> "Step":
+        self._count += 1
+        return Step(self, self._count, kind)
+
+    def worth_keeping(self, kind: Hashable) -> bool:
+        size = self._sizes.get(kind, 0)
+        costly = self.seconds.get(kind, float("inf")) >= _LEAST_SECONDS + size / _BYTES_A_SECOND
+        return (costly or size < self._allowance) and not self.file.overdue
+
+    def forget(self, first: int = 0) -> None:
+        """Drop the records from this step on."""
+        for name in self.file.names():
+            number = name.removeprefix(_PREFIX)
+            if name.startswith(_PREFIX) and (not number.isdecimal() or int(number) >= first):
+                self.file.drop(name)
+
+
+class Step:
+    """One step's place in a journal."""
+
+    def __init__(self, journal: Journal, number: int, kind: Hashable) -> None:
+        self._journal, self._number, self._kind = journal, number, kind
+        self._name, self._began = f"{_PREFIX}{number}", time.monotonic()
+        self._foreign: tuple[str, str | None] | None = None
+        self.recorded = self._name in journal.file
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def _diverge(self) -> None:
+        self._journal.forget(self._number)
+        warnings.warn(
+            f"From step {self._number} on, the checkpoint {self._journal.file.path} does not match "
+            "this run, as on another processor or release. Those steps are computed again.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+    def recall(self, check: str | None) -> Recalled | None:
+        """What an earlier run found, if it was this very step."""
+        journal = self._journal
+        record = journal.file.get(self._name)
+        try:
+            build, n_blocks = str(record["build"]), record["blocks"]
+            found = Recalled(rebuild(record["result"]), n_blocks)
+            same = record["check"] == check and isinstance(n_blocks, int | None)
+        except (LookupError, TypeError, ValueError):
+            same = False
+        if not same:
+            self._diverge()
+            return None
+        if build == journal._build or (build, self._kind) in journal._proven:
+            journal._allowance -= max(journal.file.size(self._name), _LEAST_CHARGE_BYTES)
+            return found
+        if n_blocks is None:
+            self._foreign = build, digest(found.result)
+        return None
+
+    def _put(self, check: str | None, result: Any, n_blocks: int | None) -> int | None:
+        journal = self._journal
+        try:
+            record = {"check": check, "build": journal._build, "blocks": n_blocks}
+            return journal.file.put(self._name, {**record, "result": flatten(result)})
+        except TypeError:
+            return None
+
+    def advance(self, check: str | None, total: Any, n_blocks: int) -> None:
+        """Keep the total of a pass's first blocks, if it is time to."""
+        file = self._journal.file
+        if check and file.due(since=self._began):
+            self._put(check, total, n_blocks)
+            file.commit()
+
+    def finish(self, check: str | None, result: Any) -> None:
+        journal, kind = self._journal, self._kind
+        journal.seconds[kind] = self.seconds
+        if self._foreign and self._foreign[1] == digest(result):
+            journal._proven.add((self._foreign[0], kind))
+        elif self._foreign:
+            self._diverge()
+        size = None
+        if check and journal.worth_keeping(kind) and (size := self._put(check, result, None)):
+            journal._sizes[kind] = size = max(size, _LEAST_CHARGE_BYTES)
+        if size and journal.worth_keeping(kind):
+            journal._allowance -= size
+        else:
+            journal.file.drop(self._name)
+        if journal.file.due():
+            journal.file.commit()
+
+    @property
+    def wanted(self) -> bool:
+        """Whether to spend time on a check."""
+        return self.recorded or self._journal.worth_keeping(self._kind)
+
+    @property
+    def usual_seconds(self) -> float | None:
+        return self._journal.seconds.get(self._kind)
+
+
+class _Current(threading.local):
+    journal: Journal | None = None
+
+
+_current = _Current()
+
+
+@contextmanager
+def recording(journal: Journal | None) -> Iterator[None]:
+    """Make this thread's steps go through a journal, or through none."""
+    before, _current.journal = _current.journal, journal
+    try:
+        yield
+    finally:
+        _current.journal = before
 
 
 def checkpointing() -> bool:
     """Whether this thread's steps are being recorded."""
-    return False
+    return _current.journal is not None
+
+
+def next_step(kind: Hashable) -> Step | None:
+    """A place for a step, if there is a journal. Steps of one kind cost about the same."""
+    return _current.journal and _current.journal.next_step(kind)
+
+
+def unrecorded(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For work that may run on any thread: its steps must not count when it runs on this one."""
+    if _current.journal is None:
+        return function
+
+    def run(*arguments: Any) -> Result:
+        with recording(None):
+            return function(*arguments)
+
+    return run
+
+
+def kind_of(function: Callable) -> Hashable:
+    """What the closures and partial applications of one function share."""
+    function = getattr(function, "func", function)
+    return getattr(function, "__code__", type(function))
+
+
+def replayed(compute: Callable[[], Result], inputs: Any, kind: Hashable = None) -> Result:
+    """``compute()``, or its recorded result. Steps within it are not recorded.
+
+    It must have no other effect. ``inputs`` are all that decides it, but for the job's data and
+    options. Both they and the result are plain data: see ``plain.flatten``.
+    """
+    step = next_step((kind_of(compute), kind))
+    if step is None:
+        return compute()
+    check = digest(inputs) if step.wanted else None
+    if step.recorded and (found := step.recall(check)):
+        return found.result
+    with recording(None):
+        result = compute()
+    step.finish(check, result)
+    return result

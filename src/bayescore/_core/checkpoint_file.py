@@ -1,5 +1,6 @@
 """A job's checkpoint: named values in a file that belongs to that job alone."""
 
+import math
 import secrets
 import time
 import warnings
@@ -12,6 +13,7 @@ from bayescore._core.records import Records, pack, unpack
 
 LEAST_WAIT = 0.5  # seconds from one commit to the next
 _WORK_TO_WRITING = 50
+_MOST_WAITING = 2**24  # bytes
 
 
 class Checkpoint:
@@ -20,6 +22,7 @@ class Checkpoint:
     ``job`` names everything that decides the result: data and options. Those in ``defaults`` are
     at their default, so a checkpoint from a release without them still matches. Changes reach the
     disk together at a ``commit``, and when the ``with`` block ends, even by an error.
+    A new job that meets bad input before its first commit leaves no file.
     """
 
     #: Random at first, and the same at every resumption: for ``random_state=None``.
@@ -28,18 +31,21 @@ class Checkpoint:
     def __init__(
         self, path: FilePath, job: Mapping[str, Any], *, defaults: Collection[str] = ()
     ) -> None:
-        self._records = Records(path)
+        self.path, self._records = path, Records(path)
         self._changes: dict[str, bytes] = {}
-        self._spent, self.failing = 0.0, False
+        self._spent, self._failures = 0.0, 0
+        self._new = not self._records.places  # until its first commit
         try:
             described = {name: describe(value) for name, value in job.items()}
-            if self._records.places:
+            if not self._new:
                 self._check(described, defaults)
             else:
                 self.seed = secrets.randbits(32)
                 start = {"job": described, "defaults": sorted(defaults), "seed": self.seed}
                 self._records.commit({"job": pack(start)})
         except BaseException:
+            if self._new:
+                self._records.remove()
             self._records.close()
             raise
         self._next = time.monotonic() + LEAST_WAIT
@@ -90,9 +96,18 @@ class Checkpoint:
         else:
             self._changes.pop(name, None)
 
-    def due(self) -> bool:
-        """Whether a commit now would keep the cost of writing to 2% of the time."""
-        return time.monotonic() >= self._next
+    def size(self, name: str) -> int:
+        """The bytes that a value takes."""
+        return len(self._changes[name]) if name in self._changes else self._records.places[name][1]
+
+    def due(self, since: float = -math.inf) -> bool:
+        """Whether a commit now keeps writing to 2% of the time, and is not just after ``since``."""
+        return time.monotonic() >= max(self._next, since + LEAST_WAIT)
+
+    @property
+    def overdue(self) -> bool:
+        """Whether so much waits for room on the disk that no more should be put."""
+        return bool(self._failures) and sum(map(len, self._changes.values())) > _MOST_WAITING
 
     def commit(self, *, compact: bool = False) -> None:
         """Write the changes. On a full disk, warn once and keep them for the next commit."""
@@ -100,12 +115,12 @@ class Checkpoint:
         try:
             if self._changes:
                 (self._records.rewrite if compact else self._records.commit)(self._changes)
-            self._changes, self.failing = {}, False
+            self._changes, self._failures, self._new = {}, 0, self._new and not self._changes
         except OSError as error:
-            warned, self.failing = self.failing, True
-            if not warned:
+            self._failures += 1
+            if self._failures == 1:
                 warnings.warn(
-                    f"Cannot update the checkpoint {self._records.path}: {error.strerror}. "
+                    f"Cannot update the checkpoint {self.path}: {error.strerror}. "
                     "The job goes on, and the file keeps its earlier progress.",
                     RuntimeWarning,
                     stacklevel=2,
@@ -117,8 +132,12 @@ class Checkpoint:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         try:
-            self.commit()
+            if self._new and kind and issubclass(kind, ValueError | TypeError):
+                # Bad input must not leave a checkpoint that refuses the corrected job.
+                self._records.remove()
+            else:
+                self.commit()
         finally:
             self._records.close()

@@ -192,6 +192,12 @@ class Records:
             if self._file.closed:
                 self._file = new or _unbuffered(os.open(self.path, os.O_RDWR | _BINARY))
 
+    def remove(self) -> None:
+        if sys.platform == "win32":
+            self._file.close()
+        with suppress(OSError):
+            Path(self.path).resolve().unlink()
+
     def close(self) -> None:
         self._file.close()
 

@@ -11,15 +11,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from numbers import Integral
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that threadpoolctl must find)
 from threadpoolctl import ThreadpoolController
 
-from bayescore._core.checkpoint import resumable
+from bayescore._core.checkpoint import checkpointing, kind_of, next_step, recording, unrecorded
 from bayescore._core.cluster import cluster_for
+from bayescore._core.resumable import Pass
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -31,7 +32,7 @@ def blocks(stop: int, size: int, start: int = 0) -> list[slice]:
 
 
 def stints(items: list[slice]) -> list[list[slice]]:
-    """Runs of blocks: a worker's task, and the least that a checkpoint keeps of a pass."""
+    """Runs of blocks: the tasks of a cluster's workers."""
     size = min(sum(rows.stop - rows.start for rows in items) // 16, 2**21)
     runs: list[list[slice]] = []
     for rows in items:
@@ -168,6 +169,7 @@ class Workers:
 
     def map(self, function: Callable[[Block], Result], items: Iterable[Block]) -> Iterator[Result]:
         """Yield results in order, holding only a few at a time."""
+        function = unrecorded(function)
         if self._pool is None:
             yield from map(function, items)
             return
@@ -182,7 +184,7 @@ class Workers:
     def each(self, function: Callable[[Block], object], items: list[Block]) -> None:
         """Run a function that writes to its own part of an output."""
         spread = self._pool.map if self._pool and len(items) > 1 else map
-        deque(spread(function, items), maxlen=0)
+        deque(spread(unrecorded(function), items), maxlen=0)
 
     def total(
         self,
@@ -197,7 +199,7 @@ class Workers:
 
         Up to ``backlog`` results wait for a slow block before the other threads do.
         """
-        items = list(items)
+        items, statistics = list(items), unrecorded(statistics)
         if self._pool is None or len(items) < 2:
             return reduce(merge, map(statistics, items), *first)
         fold = _Fold(statistics, merge, items, self.count + backlog, first)
@@ -216,21 +218,27 @@ class Workers:
         items: list[slice],
         *,
         over: object,
+        inputs: Any = None,
         backlog: int = 1,
     ) -> Result:
         """The ``total`` of consecutive blocks of the rows ``over``, as a pass of a fit.
 
         A cluster may run it, and a checkpoint may hold it. So both functions must pickle, read no
-        rows but those near their block, and have no effect but their result.
+        rows but those near their block, and have no effect but their result. ``inputs``, if given,
+        are plain data that decide the result, and spare a resumed fit the first block.
         """
-
-        def onward(runs: list[list[slice]], first: tuple) -> Result:
-            if cluster := cluster_for(over):
-                return cluster.fold(statistics, merge, runs, first)
-            joined = [rows for run in runs for rows in run]
-            return self.total(statistics, merge, joined, backlog=backlog, first=first)
-
-        return resumable(onward, stints(items))
+        cluster = cluster_for(over)
+        # To check a lone block would be to compute it.
+        keeps = checkpointing() and len(items) > (inputs is None)
+        step = next_step((kind_of(statistics), len(items))) if keeps else None
+        total = partial(self.total, backlog=backlog)
+        if step is None:
+            if cluster:
+                return cluster.fold(statistics, merge, stints(items), ())
+            return total(statistics, merge, items)
+        with recording(None):
+            kept = Pass(step, statistics, merge, items, inputs)
+            return kept.on(cluster, stints(items)) if cluster else kept.here(total)
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Workers, ()  # threads stay in their process
@@ -244,6 +252,7 @@ class Workers:
 
     def later(self, function: Callable[[], Result]) -> Callable[[], Result]:
         """Start a function on a spare thread, if there is one. Call the result for its value."""
+        function = unrecorded(function)
         return function if self._pool is None else self._pool.submit(function).result
 
 

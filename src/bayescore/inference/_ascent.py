@@ -7,10 +7,12 @@ and it stops on the gain still to be had, which does not change with the units o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.checkpoint import checkpointing, replayed
 
 #: Returns the value at a point, and a function that gives the gradient there.
 Objective = Callable[[Vector], tuple[float, Callable[[], Vector]]]
@@ -31,6 +33,45 @@ class Ascent:
     @property
     def value(self) -> float:
         return self.history[-1]
+
+
+def resumable(objective: Objective, memory: dict[Any, Any]) -> Objective:
+    """The same objective, with its values and gradients kept by a checkpoint.
+
+    One evaluation may pass nothing to the next but the plain data in ``memory``, such as a warm
+    start. A gradient is asked for before the next value, if at all.
+    """
+    if not checkpointing():
+        return objective
+    first: float | None = None  # always computed: it tells this objective from any other
+
+    def restore(held: dict[Any, Any]) -> None:
+        memory.clear()
+        memory.update(held)
+
+    def evaluate(point: Vector) -> tuple[float, Callable[[], Vector]]:
+        nonlocal first
+        before, live = dict(memory), []
+
+        def compute() -> tuple[float, dict[Any, Any]]:
+            restore(before)
+            value, differentiate = objective(point)
+            live.append(differentiate)
+            return value, dict(memory)
+
+        def gradient() -> Vector:
+            if not live:
+                compute()
+            return live.pop()()
+
+        if first is None:
+            value = first = compute()[0]
+        else:
+            value, after = replayed(compute, (first, point, before), first)
+            restore(after)
+        return value, lambda: replayed(gradient, (first, point, value), first)
+
+    return evaluate
 
 
 def _step(curvature: Matrix, gradient: Vector, room: Matrix, radius: float) -> tuple[Vector, float]:
