@@ -226,8 +226,9 @@ class Workers:
         A cluster may run it, and a checkpoint may hold it. So both functions must pickle, read no
         rows but those near their block, and have no effect but their result. ``inputs``, if given,
         are plain data that decide the result, and spare a resumed fit the first block.
+        With ``over=None`` the pass stays in this process.
         """
-        cluster = cluster_for(over)
+        cluster = None if over is None else cluster_for(over)
         # To check a lone block would be to compute it.
         keeps = checkpointing() and len(items) > (inputs is None)
         step = next_step((kind_of(statistics), len(items))) if keeps else None

@@ -85,7 +85,7 @@ class Learner:
             merges: list[Any] = [np.add, np.add, *(family.merge for family in self.families)]
             return [each(a, b) for each, a, b in zip(merges, first, second, strict=True)]
 
-        value, *totals = self.workers.total(statistics, merge, self.pieces)
+        value, *totals = self.workers.scan(statistics, merge, self.pieces, over=None)
         return float(value), totals
 
     def _penalty(self) -> float:

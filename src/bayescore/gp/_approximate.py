@@ -143,17 +143,17 @@ class ApproximateEvidence:
 
 def evidences(table: Table, workers: Workers) -> Callable[[Hyperparameters], ApproximateEvidence]:
     """Evidences of one table, each of which begins where the last one ended."""
-    start = None
+    memory: dict[str, np.ndarray] = {}
     # Which of a t's modes is found must depend on the hyperparameters alone.
     one_mode = not isinstance(table.targets.likelihood, StudentT)
 
     def evidence(hyperparameters: Hyperparameters) -> ApproximateEvidence:
-        nonlocal start
-        found = ApproximateEvidence(table, hyperparameters, workers, start)
+        found = ApproximateEvidence(table, hyperparameters, workers, memory.get("start"))
         if one_mode and found.fit.converged:
-            start = found.fit.restart
+            memory["start"] = found.fit.restart
         return found
 
+    vars(evidence)["memory"] = memory
     return evidence
 
 

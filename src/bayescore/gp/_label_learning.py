@@ -153,6 +153,7 @@ class LabelLearner:
             start,
             self.plan.tolerance(rows, len(points)),
             scaled(self._curvature, rows.weight.sum()),
+            self._sites,
         )
 
     def _adopt(self, ascent: Ascent, rows: Rows) -> None:

@@ -13,7 +13,7 @@ from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers
 from bayescore.gp._evidence import Evidence, Gradient, Hyperparameters
 from bayescore.gp._exact import ExactEvidence
-from bayescore.inference._ascent import Ascent, maximize
+from bayescore.inference._ascent import Ascent, maximize, resumable
 from bayescore.kernels import Kernel
 from bayescore.kernels._slot import Slot
 
@@ -23,6 +23,7 @@ _SCANNED_LENGTHS = 3.0 ** np.arange(1, -8, -1)
 _SCANNED_NOISES = (1.0, 0.03)
 
 #: From some rows and the threads to use, the function that gives their evidences.
+#: Whatever one of those passes to the next is in the function's ``memory``, a dict.
 Evidences = Callable[[Any, Workers], Callable[[Hyperparameters], Evidence]]
 
 
@@ -113,8 +114,12 @@ class Search:
         start: Vector,
         tolerance: float,
         curvature: Matrix | None = None,
+        memory: dict[Any, Any] | None = None,
     ) -> Ascent:
-        """Ascend in as many of the space's coordinates as ``start`` has."""
+        """Ascend in as many of the space's coordinates as ``start`` has.
+
+        If ``memory`` is all that the evidences change, a checkpoint keeps their values.
+        """
 
         def objective(point: Vector) -> tuple[float, Callable[[], Vector]]:
             evidence = self.evaluate(lambda: evidence_at(point))
@@ -123,7 +128,7 @@ class Search:
             return evidence.value, lambda: self.space.slope(evidence.gradient())[: len(point)]
 
         return maximize(
-            objective,
+            objective if memory is None else resumable(objective, memory),
             start,
             self.space.box[:, : len(start)],
             tolerance=tolerance,
@@ -184,7 +189,10 @@ class Search:
 
         def climb_on(part: Any, start: Vector, curvature: Matrix | None) -> Ascent:
             evidence, tolerance = evidences(part, self.workers), tol * part.weight.sum()
-            return self.climb(lambda x: evidence(self.space.at(x)), start, tolerance, curvature)
+            memory = getattr(evidence, "memory", {})
+            return self.climb(
+                lambda x: evidence(self.space.at(x)), start, tolerance, curvature, memory
+            )
 
         self.progress.stage(f"{self.n_init} starts on {len(pilot):,} rows")
         ascents = [climb_on(pilot, start, None) for start in self._starts(pilot, evidences)]

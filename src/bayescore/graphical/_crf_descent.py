@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import daxpy
 
-from bayescore._core.arrays import Vector
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.checkpoint import replayed
 from bayescore._core.progress import Progress
 from bayescore.graphical._crf_likelihood import Loss
 from bayescore.graphical._crf_preconditioner import Mask, Preconditioner
@@ -51,6 +52,29 @@ def _direction(
     return direction
 
 
+class _Replayed:
+    """A loss whose values a checkpoint keeps. Its marginals are too large, and are found again."""
+
+    def __init__(self, loss: Loss) -> None:
+        self._loss = loss
+        self._skipped: Vector | None = None
+
+    def _compute(self) -> tuple[float, Vector]:
+        point, self._skipped = self._skipped, None
+        assert point is not None
+        return self._loss(point)
+
+    def __call__(self, point: Vector) -> tuple[float, Vector]:
+        self._skipped = point
+        return replayed(self._compute, point)
+
+    def marginals(self) -> Matrix:
+        """Those of the last point."""
+        if self._skipped is not None:
+            self._compute()
+        return self._loss.marginals
+
+
 def descend(
     loss: Loss, c1: Vector, c2: Vector, *, tol: float, max_iter: int, progress: Progress
 ) -> Descent:
@@ -63,8 +87,10 @@ def descend(
     # It also makes the block be factorized whenever a weight meets zero, so that is kept smaller.
     precondition = Preconditioner(loss.problem, 2 * c2 + c1 / 10, 128 if sparse else 512)
 
+    kept = _Replayed(loss)
+
     def evaluate(point: Vector) -> tuple[float, Vector]:
-        value, gradient = loss(point)
+        value, gradient = kept(point)
         pull = c2 * point
         penalty = pull @ point + (c1 @ np.abs(point) if sparse else 0)
         return value + float(penalty), gradient + 2 * pull
@@ -75,7 +101,7 @@ def descend(
     memory: deque[tuple[Vector, Vector, float]] = deque(maxlen=_MEMORY)
     while True:
         if (len(history) - 1) % precondition.period == 0:
-            precondition.refresh(loss.marginals)
+            precondition.refresh(kept.marginals())
         slope, free = gradient, None
         if sparse:
             # At zero, the penalty's slope is whichever opposes the gradient most.

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from bayescore._core.arrays import Vector
+from bayescore._core.checkpoint import replayed
 from bayescore._core.validation import check_number
 from bayescore.graphical._factors import UNOBSERVED
 from bayescore.graphical._network_rows import Layout, Sweep, Totals, joined, logs_of
@@ -75,7 +76,7 @@ class _Learner:
     cells: Vector
 
     def expect(self) -> tuple[float, Vector]:
-        log_likelihood, counts = self.totals.expect(self.cells)
+        log_likelihood, counts = replayed(lambda: self.totals.expect(self.cells), self.cells)
         return log_likelihood + float(xlogy(self.prior, self.cells).sum()), counts
 
     def objective(self) -> float:

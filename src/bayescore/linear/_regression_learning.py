@@ -9,7 +9,7 @@ from scipy.special import betaln
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.progress import Progress
-from bayescore.inference._ascent import maximize
+from bayescore.inference._ascent import maximize, resumable
 from bayescore.linear._regression_design import RegressionDesign
 from bayescore.linear._regression_posterior import solve, split
 from bayescore.linear._regression_problem import Problem, Target
@@ -123,7 +123,9 @@ def learn_groups(
     middle = np.maximum(np.bincount(groups), target.count)
     starts = np.log([np.bincount(groups, shared * problem.norms**2) + _TIE**2, middle])
     first, second = (
-        maximize(objective, start, box, tolerance=limits.tol, max_iter=limits.max_iter)
+        maximize(
+            resumable(objective, {}), start, box, tolerance=limits.tol, max_iter=limits.max_iter
+        )
         for start in starts
     )
     ascent = second if second.value > first.value + limits.tol else first

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.checkpoint import replayed
 from bayescore._core.workers import Workers
 from bayescore.distributions._moments import Moments
 from bayescore.statespace._kalman import Passes
@@ -82,8 +83,11 @@ class Learner:
     floored: bool = False
 
     def expect(self) -> tuple[float, list[Moments]]:
-        passes = Passes(self.system, self.data, self.pool)
-        return self.pool.total(lambda group: statistics(passes, group), merge, passes.groups)
+        def smooth() -> tuple[float, list[Moments]]:
+            passes = Passes(self.system, self.data, self.pool)
+            return self.pool.total(lambda group: statistics(passes, group), merge, passes.groups)
+
+        return replayed(smooth, self.system.parameters)
 
     def objective(self) -> float:
         return Passes(self.system, self.data, self.pool).forward()

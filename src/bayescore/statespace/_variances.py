@@ -12,7 +12,7 @@ import numpy as np
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.progress import Progress
 from bayescore._core.workers import Workers
-from bayescore.inference._ascent import Ascent, maximize
+from bayescore.inference._ascent import Ascent, maximize, resumable
 from bayescore.statespace._components import FLOOR, Filtered, Layout
 
 
@@ -55,7 +55,7 @@ class Search:
 
         box = np.array([np.zeros(len(least)), np.log1p(1e8 / least)])
         point = np.log1p(start[free] / least)
-        ascent = maximize(objective, point, box, tolerance=tol, max_iter=max_iter)
+        ascent = maximize(resumable(objective, {}), point, box, tolerance=tol, max_iter=max_iter)
         return variances(ascent.point), ascent
 
     def _start(self, shares: Vector) -> Vector:
