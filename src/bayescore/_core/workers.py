@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 from bayescore._core.checkpoint import checkpointing, kind_of, next_step, recording, unrecorded
 from bayescore._core.cluster import cluster_for
-from bayescore._core.resumable import Pass
+from bayescore._core.passes import Pass
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -232,14 +232,9 @@ class Workers:
         # To check a lone block would be to compute it.
         keeps = checkpointing() and len(items) > (inputs is None)
         step = next_step((kind_of(statistics), len(items))) if keeps else None
-        total = partial(self.total, backlog=backlog)
-        if step is None:
-            if cluster:
-                return cluster.fold(statistics, merge, stints(items), ())
-            return total(statistics, merge, items)
+        job = Pass(statistics, merge, stints(items), step, inputs)
         with recording(None):
-            kept = Pass(step, statistics, merge, items, inputs)
-            return kept.on(cluster, stints(items)) if cluster else kept.here(total)
+            return job.on(cluster) if cluster else job.here(partial(self.total, backlog=backlog))
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Workers, ()  # threads stay in their process
