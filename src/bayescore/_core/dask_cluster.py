@@ -156,7 +156,7 @@ class Cluster:
             own = isinstance(source, Copies) and number >= job.n_shared
             recipes.append((np.copy, (), 1) if own else recipe)
             inputs += futures
-        return pickle.dumps((job.action, span, recipes)), inputs
+        return pickle.dumps((job.action, span, recipes, np.geterr())), inputs
 
     def _submit(self, jobs: list[_Job]) -> None:
         """One message takes the first task of every job, the next their second, and so on."""

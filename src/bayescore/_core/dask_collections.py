@@ -15,11 +15,13 @@ from bayescore._core.arrays import Indices
 from bayescore._core.dask_cluster import Cluster
 from bayescore._core.dask_parcel import Pieces, overlaps
 from bayescore._core.dask_sources import Partitions, cut
+from bayescore._core.extras import import_extra
 from bayescore._core.stored import Mapped, Stored
 
 # The collections in use, so that one that is read twice is still computed once.
 ON_CLUSTERS: WeakValueDictionary[tuple, Stored] = WeakValueDictionary()
 _ON_DISK: WeakValueDictionary[str, Stored] = WeakValueDictionary()
+_SERIAL = ("sync", "synchronous", "single-threaded")
 
 
 class _Outline(NamedTuple):
@@ -70,7 +72,7 @@ def _as_rows(*chunks: Any) -> np.ndarray:
     ]
     rows = np.ascontiguousarray(dense[0] if len(dense) == 1 else np.hstack(dense))
     if rows.dtype.kind == "O" and rows.ndim == 1:
-        return _series(sys.modules.get("pandas", __import__("pandas")).Series(rows))
+        return _series(import_extra("pandas", "dask").Series(rows))
     try:
         if rows.dtype.kind in "cmM":
             raise TypeError(f"its type is {rows.dtype}")
@@ -177,9 +179,6 @@ def _spooled(partitions: list, columns: tuple[str, ...]) -> Stored:
         if shape[0]
     ]
     return Pieces(*_joined([outline for _, outline in places]), columns, 0, 0, *pieces)
-
-
-_SERIAL = ("sync", "synchronous", "single-threaded")
 
 
 def _default_client() -> Any:

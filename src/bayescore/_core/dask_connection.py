@@ -19,7 +19,11 @@ _LOCAL_SETTINGS = {
     "logging": dict.fromkeys(("distributed", "distributed.client", "distributed.gc"), "critical"),
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Nobody watches these, and they take a tenth of a core.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "500ms",
     # Dask's own threshold has the system clear every block's temporary arrays afresh.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,

@@ -133,7 +133,7 @@ def one_job(function: Callable, item: Any, earlier: list) -> Any:
 
 def perform(order: bytes, inputs: list) -> tuple[str, Any]:
     """A task. Its failure is a result too, for the client to raise or to put right."""
-    action, span, recipes = pickle.loads(order)
+    action, span, recipes, on_errors = pickle.loads(order)
     earlier, shared, own, *rest = inputs
     if earlier is not None and earlier[0] != "done":
         return earlier
@@ -142,7 +142,7 @@ def perform(order: bytes, inputs: list) -> tuple[str, Any]:
         arrays = iter(rest)
         held = [make(*given, *islice(arrays, count)) for make, given, count in recipes]
         so_far = [] if earlier is None else unpack(earlier[1], held)
-        with workers(1):
+        with workers(1), np.errstate(**on_errors):
             result = action(unpack(shared, held), unpack(own, held), so_far)
         return "done", pack(result, held, returning=True)
     except Wanted as wanted:
