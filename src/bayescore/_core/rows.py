@@ -1,6 +1,8 @@
 """The rows of a regression problem, checked as scikit-learn's conventions ask."""
 
 import hashlib
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,8 +12,12 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.columns import split_columns
+from bayescore._core.stored import Stored, as_stored
 from bayescore._core.text import pack, stacked
 from bayescore._core.validation import as_floats, check_finite, per_row, unmasked
+
+#: What is learned from a sample of the rows is learned from all of a table of up to this many.
+SAMPLE_ROWS = 2**17
 
 
 @dataclass(frozen=True)
@@ -42,14 +48,28 @@ class Rows:
 
     def fingerprint(self) -> str:
         """A digest of what the evidence is a density of. Models may differ in their inputs."""
+        return digest([self.y, self.weight])
+
+
+def digest(parts: Iterable[np.ndarray]) -> str:
+    """Of the numbers in order, however they are cut into parts."""
+    state = hashlib.sha256()
+    for part in parts:
         # Adding zero makes -0.0 and 0.0 the same bytes.
-        return hashlib.sha256(np.stack([self.y + 0.0, self.weight]).astype("<f8").data).hexdigest()
+        state.update(np.ascontiguousarray(part + 0.0, "<f8").data)
+    return state.hexdigest()
 
 
 def sample_indices(n_rows: int, size: int, generator: np.random.Generator) -> Indices:
     if size >= n_rows:
         return np.arange(n_rows)
-    return np.sort(generator.choice(n_rows, size, replace=False))
+    if n_rows <= max(4 * size, SAMPLE_ROWS):
+        return np.sort(generator.choice(n_rows, size, replace=False))
+    # NumPy would shuffle the numbers of all the rows.
+    picked = np.empty(0, np.intp)
+    while len(picked) < size:
+        picked = np.union1d(picked, generator.integers(n_rows, size=size - len(picked)))
+    return picked
 
 
 def _check_frame(X: Any, table: str = "X") -> None:
@@ -68,6 +88,36 @@ def _check_frame(X: Any, table: str = "X") -> None:
 def column_names(table: Any) -> np.ndarray | None:
     names = list(getattr(table, "columns", ()))
     return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
+
+
+def record_columns(estimator: Any, X: Stored, *, reset: bool) -> None:
+    """Record, or check against, the estimator's columns, as scikit-learn does for a frame."""
+    if X.ndim != 2 or not X.size:
+        raise ValueError(
+            f"X must be a table with rows and columns; got shape {X.shape}. Reshape your data: a "
+            "single input is a table of one column."
+        )
+    names, model = column_names(X), type(estimator).__name__
+    if reset:
+        estimator.n_features_in_ = X.shape[1]
+        vars(estimator).pop("feature_names_in_", None)
+        if names is not None:
+            estimator.feature_names_in_ = names
+        return
+    fitted = getattr(estimator, "feature_names_in_", None)
+    if names is not None and fitted is not None and list(names) != list(fitted):
+        raise ValueError(
+            "The feature names should match those that were passed during fit, in the same "
+            f"order: {list(fitted)}; got {list(names)}."
+        )
+    if (expected := getattr(estimator, "n_features_in_", X.shape[1])) != X.shape[1]:
+        raise ValueError(
+            f"X has {X.shape[1]} features, but {model} is expecting {expected} features as input."
+        )
+    if (names is None) != (fitted is None):
+        has, was = ("does not have valid", "with") if names is None else ("has", "without")
+        message = f"X {has} feature names, but {model} was fitted {was} feature names"
+        warnings.warn(message, UserWarning, stacklevel=2)
 
 
 def as_table(table: Any, name: str) -> np.ndarray:
@@ -100,22 +150,46 @@ def _check_text(estimator: Any, kernel: Any, X: ArrayLike, *, reset: bool) -> Ma
     return pack(columns, kernel._text_columns(len(columns), names), names)
 
 
-def check_inputs(estimator: Any, X: ArrayLike, *, reset: bool) -> Matrix:
-    """Finite float64 inputs. Records, or checks against, the estimator's columns.
-
-    If its kernel reads strings, they come packed into wider rows: see ``_core/text.py``.
-    """
+def _kernel_of(estimator: Any, reset: bool) -> tuple[Any, Any]:
+    """Its kernel, if it has one, and the kinds of input that this reads."""
     kernel: Any = getattr(estimator, "kernel", None)
     kernel = kernel if reset else getattr(estimator, "kernel_", kernel)
-    reads = kernel._kinds() if hasattr(kernel, "_kinds") else ()
+    return kernel, kernel._kinds() if hasattr(kernel, "_kinds") else ()
+
+
+def stored_inputs(estimator: Any, X: Any, *, reset: bool) -> Stored | None:
+    """X as stored rows, if it is such, with its columns recorded or checked. No row is read."""
+    stored, (_, reads) = as_stored(X), _kernel_of(estimator, reset)
+    if stored is None or "strings" in reads or ("row numbers" in reads and stored.ndim == 1):
+        return None
+    record_columns(estimator, stored, reset=reset)
+    return stored
+
+
+def numeric_inputs(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """Stored rows, or an array in its own type and order. It is not yet known to be finite.
+
+    If the estimator's kernel reads strings, they come packed into wider rows: see
+    ``_core/text.py``.
+    """
+    if (stored := stored_inputs(estimator, X, reset=reset)) is not None:
+        return stored
+    kernel, reads = _kernel_of(estimator, reset)
     if "strings" in reads:
         return _check_text(estimator, kernel, X, reset=reset)
     if "row numbers" in reads and np.ndim(X) == 1:
         X = np.reshape(np.asarray(unmasked(X)), (-1, 1))
     _check_frame(X)
-    array = as_floats(
-        "X", validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
-    )
+    array = validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
+    return array if array.dtype.kind in "biuf" and array.itemsize <= 8 else as_floats("X", array)
+
+
+def check_inputs(estimator: Any, X: ArrayLike, *, reset: bool) -> Matrix:
+    """Finite float64 inputs, in memory. Records, or checks against, the estimator's columns."""
+    inputs = numeric_inputs(estimator, X, reset=reset)
+    if isinstance(inputs, Stored):  # a memory map serves as it is
+        inputs = X if isinstance(X, np.ndarray) else np.asarray(inputs, np.float64)
+    array = as_floats("X", inputs)
     check_finite("X", array, getattr(estimator, "feature_names_in_", None))
     return array
 

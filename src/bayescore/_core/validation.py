@@ -40,17 +40,22 @@ def place(row: int, column: int | None = None, names: Any = None) -> str:
     return f"row {row}, column {int(column) if names is None else str(names[column])!r}"
 
 
-def check_finite(name: str, array: Matrix, columns: Any = None, *, gaps: bool = False) -> bool:
-    """Name the first infinity, or NaN unless ``gaps`` may be. Return whether there is a NaN."""
+def check_finite(
+    name: str, array: Matrix, columns: Any = None, *, gaps: bool = False, first: int = 0
+) -> bool:
+    """Name the first infinity, or NaN unless ``gaps`` may be. Return whether there is a NaN.
+
+    ``first`` is the number of the first row, if these are part of a table.
+    """
     found = False
     for block in blocks(len(array), 65536):
-        if (finite := np.isfinite(array[block])).all():
+        if (finite := np.isfinite(values := array[block])).all():
             continue
-        found, bad = True, np.isinf(array[block]) if gaps else ~finite
+        found, bad = True, np.isinf(values) if gaps else ~finite
         if bad.any():
             row, *column = np.argwhere(bad)[0]
-            value = array[(block.start + row, *column)]
-            where = place(block.start + row, column[0] if column else None, columns)
+            value = values[(row, *column)]
+            where = place(first + block.start + row, column[0] if column else None, columns)
             remedy = (
                 "Make it NaN if it is missing." if gaps else "Drop that row or fill in the value."
             )
@@ -108,11 +113,16 @@ def per_row(name: str, values: ArrayLike | None, n_rows: int, default: float) ->
         raise ValueError(
             f"{name} must have one value for each of {n_rows} rows; got {array.shape}."
         )
-    check_finite(name, array)
-    if (array < 0).any():
-        row = int(np.argmax(array < 0))
-        raise ValueError(f"{name} must not be negative; got {array[row]} at row {row}.")
+    check_amounts(name, array)
     return array
+
+
+def check_amounts(name: str, values: Vector, first: int = 0) -> None:
+    """Name the first value that is negative or not finite."""
+    check_finite(name, values, first=first)
+    if (values < 0).any():
+        row = int(np.argmax(values < 0))
+        raise ValueError(f"{name} must not be negative; got {values[row]} at row {first + row}.")
 
 
 def row_weights(sample_weight: ArrayLike | None, n_rows: int) -> Vector:

@@ -16,8 +16,9 @@ from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.rows import Rows, check_inputs, check_rows, check_targets
+from bayescore._core.rows import Rows, check_rows, check_targets
 from bayescore._core.scale import centre, spread
+from bayescore._core.scoring import new_inputs
 from bayescore._core.validation import (
     Seed,
     as_generator,
@@ -30,6 +31,7 @@ from bayescore._core.workers import Workers, workers
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.gp._copies import without_copies
 from bayescore.gp._evidence import Evidence, Hyperparameters
+from bayescore.gp._long_table import LongTable
 from bayescore.gp._posterior import Posterior
 from bayescore.gp._search import Search, Space, spans
 from bayescore.kernels import RBF, Kernel
@@ -65,21 +67,33 @@ class EvidenceGradient:
 
 @dataclass
 class Problem:
-    """The rows of a fit: as given, less the intercept, and as hyperparameters are learned from."""
+    """The rows of a fit: as given, less the intercept, and as hyperparameters are learned from.
+
+    If they are only a sample, ``table`` has them all.
+    """
 
     rows: Rows
     indices: Indices  # of the rows in the user's table
     centred: Rows
-    lessons: Rows | None
+    lessons: Rows | None = None
+    table: LongTable | None = None
+
+    def scale(self, origin: float | None = None) -> float | None:
+        """The root mean square of the targets about ``origin``, or about their mean."""
+        if self.table is not None:
+            targets = self.table.survey.targets
+            return targets.spread("y", targets.centre() if origin is None else origin)
+        y, weight = (self.centred if origin is None else self.rows).y, self.rows.weight
+        return spread("y", y, weight, centre(y, weight) if origin is None else origin)
 
 
 @dataclass
 class Outcome:
-    """The end of a fit. ``rows`` are those that the evidence covers."""
+    """The end of a fit. ``fingerprint`` is that of the rows that the evidence covers."""
 
     evidence: Evidence
     kind: str
-    rows: Rows
+    fingerprint: str
     history: list[float]
     converged: bool
 
@@ -95,11 +109,19 @@ def warn_if_too_few_rows(n_rows: int, n_free: int) -> None:
         )
 
 
-def _check_overflow(*results: Vector) -> None:
+def check_overflow(*results: Vector, first: int = 0) -> None:
     for result in results:
         if not np.isfinite(result).all():
-            row = np.argwhere(~np.isfinite(result))[0, 0]
+            row = first + np.argwhere(~np.isfinite(result))[0, 0]
             raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
+
+
+def require_density(predictive: Predictive, first: int = 0) -> None:
+    if not (std := predictive.std()).all():
+        raise ValueError(
+            f"Row {first + np.argmin(std)} is predicted with no noise and no uncertainty, "
+            "so it has no density. Give a positive noise_variance or row_noise_variance."
+        )
 
 
 def check_kernel(kernel: object) -> None:
@@ -167,12 +189,20 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     def _intercept(self, rows: Rows) -> float:
         return centre(rows.y, rows.weight) if self.fit_intercept else 0.0
 
-    def _space(self, rows: Rows, variance: float) -> Space:
-        noise = self.noise_variance
+    def _problem(
+        self, arguments: tuple[Any, ...], pool: Workers, generator: np.random.Generator
+    ) -> Problem:
+        """Check the arguments of ``fit``, and find the intercept."""
+        rows, indices = check_rows(self, *arguments, reset=True)
+        self.intercept_ = self._intercept(rows)
+        return Problem(rows, indices, rows.centred(self.intercept_))
+
+    def _space(self, problem: Problem, variance: float) -> Space:
+        noise, rows = self.noise_variance, problem.centred
         if noise is None and rows.noise.any() and (self.fixed_noise or not self.optimize):
             noise = 0.0  # a guess that is never revised has no place beside known noise
         # Without an intercept, the targets' size says nothing about their noise.
-        scatter = spread("y", rows.y, rows.weight, centre(rows.y, rows.weight))
+        scatter = problem.scale()
         noise_slot = make_slot(
             "noise_variance",
             noise,
@@ -218,19 +248,16 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     ) -> None:
         generator = as_generator(self.random_state)
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
-            rows, indices = check_rows(self, X, y, sample_weight, row_noise_variance, reset=True)
-            self.intercept_ = self._intercept(rows)
+            problem = self._problem((X, y, sample_weight, row_noise_variance), pool, generator)
             # A constant target has no scale to start from, and nothing to learn one from.
-            scale = spread("y", rows.y, rows.weight, self.intercept_)
-            centred = rows.centred(self.intercept_)
-            space = self._space(centred, (scale or 1.0) ** 2)
-            lessons = None
+            scale, centred = problem.scale(self.intercept_), problem.centred
+            space = self._space(problem, (scale or 1.0) ** 2)
             if self.optimize and scale is not None and space.free.any():
-                noise_can_vanish = space.free[-1] and not rows.noise.all()
-                lessons = without_copies(centred) if noise_can_vanish else centred
-                warn_if_too_few_rows(len(lessons), len(space.start))
+                noise_can_vanish = space.free[-1] and not centred.noise.all()
+                problem.lessons = without_copies(centred) if noise_can_vanish else centred
+                warn_if_too_few_rows(len(problem.lessons), len(space.start))
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
-            self._adopt(self._fit(Problem(rows, indices, centred, lessons), search))
+            self._adopt(self._fit(problem, search))
 
     def _adopt(self, outcome: Outcome) -> None:
         evidence = outcome.evidence
@@ -246,7 +273,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         self.jitter_ = evidence.jitter
         self.log_evidence_ = evidence.value
         self.evidence_kind_ = outcome.kind
-        self.data_fingerprint_ = outcome.rows.fingerprint()
+        self.data_fingerprint_ = outcome.fingerprint
         self.history_ = np.array(outcome.history or [evidence.value])
         self.n_iter_ = len(self.history_)
         self.converged_ = outcome.converged
@@ -254,12 +281,12 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_posterior")
 
-    def _inputs(self, X: ArrayLike) -> Matrix:
+    def _inputs(self, X: ArrayLike) -> Any:
         check_is_fitted(self)
-        return check_inputs(self, X, reset=False)
+        return new_inputs(self, X)
 
     def _latent(
-        self, X: Matrix, *, full: bool = False, posterior: Posterior | None = None
+        self, X: Any, *, full: bool = False, posterior: Posterior | None = None, first: int = 0
     ) -> tuple[Vector, Matrix]:
         """The latent means, with their variances or their covariance matrix."""
         posterior = posterior or self._posterior
@@ -270,10 +297,11 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
                     f"The covariance of {len(X):,} predictions",
                     "Ask for standard deviations, or for fewer rows.",
                 )
+                X = np.asarray(X)
                 mean, second = posterior.mean(X, pool), posterior.covariance(X, pool)
             else:
                 mean, second = posterior.marginals(X, pool)
-        _check_overflow(mean, second)
+        check_overflow(mean, second, first=first)
         mean += self.intercept_
         return mean, second
 
@@ -301,7 +329,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         if not (return_std or return_cov):
             with workers(self.n_jobs) as pool:
                 mean = self._posterior.mean(inputs, pool)
-            _check_overflow(mean)
+            check_overflow(mean)
             return mean + self.intercept_
         noise = self._noise(len(inputs), row_noise_variance)
         mean, second = self._latent(inputs, full=return_cov)
@@ -325,11 +353,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
     ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
         predictive = self.predict_distribution(X, row_noise_variance=row_noise_variance)
-        if not predictive.std().all():
-            raise ValueError(
-                f"Row {np.argmin(predictive.std())} is predicted with no noise and no uncertainty, "
-                "so it has no density. Give a positive noise_variance or row_noise_variance."
-            )
+        require_density(predictive)
         return float(predictive.logpdf(check_targets(self, y, len(predictive))).sum())
 
     def sample_posterior(
@@ -346,7 +370,7 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
             f"Drawing jointly at {len(inputs):,} rows",
             "Draw at fewer rows, or row by row with predict_distribution(X).rvs().",
         )
-        return self._sample(inputs, n_draws, noise, generator)
+        return self._sample(np.asarray(inputs), n_draws, noise, generator)
 
     def _sample(
         self, X: Matrix, n_draws: int, noise: bool, generator: np.random.Generator

@@ -11,15 +11,19 @@ less Σ β_i d_i / 2 for the variational bound. One pass over the rows gives the
 more the gradient.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers, add_each, blocks
-from bayescore._native import dense, inducing
+from bayescore._native import dense
 from bayescore.gp._evidence import Gradient, Hyperparameters, fill_lower
+from bayescore.gp._inducing_sums import BlockSums
+from bayescore.gp._long_table import LongTable
 from bayescore.gp._posterior import Posterior, column_squares
 from bayescore.linalg import _tiled
 
@@ -29,16 +33,22 @@ _LEAST_JITTER = 1e-15
 _NOISE_ROUNDS = 30
 # The worst-case rounding error, in nats a row, up to which sums may be whitened afterwards.
 _LATE_WHITENING_ERROR = 1e-7
+# A pass over fewer kernel values than this is not worth sending away, or keeping.
+_SLIGHT = 2**23
 
 
 class InducingEvidence:
+    """With ``final``, these are all the rows of a fit, and a cluster takes even a slight pass."""
+
     def __init__(
         self,
-        rows: Rows,
+        rows: Rows | LongTable,
         hyperparameters: Hyperparameters,
         points: Matrix,
         approximation: str,
         workers: Workers,
+        *,
+        final: bool = False,
     ) -> None:
         self.rows, self.hyperparameters, self.points = rows, hyperparameters, points
         self._kernel, self._approximation, self._workers = (
@@ -47,7 +57,10 @@ class InducingEvidence:
             workers,
         )
         size = len(points)
-        self._blocks = blocks(len(rows), int(np.clip(1e10 // size**2, 256, BLOCK_ROWS)))
+        self._slight = not final and len(rows) * size < _SLIGHT
+        self._weight = (
+            float(rows.weight.sum()) if isinstance(rows, Rows) else rows.survey.targets.weight
+        )
         self.factor, self.jitter = _tiled.factorize_with_jitter(
             lambda out: fill_lower(self._kernel, points, out, workers),
             size,
@@ -55,15 +68,32 @@ class InducingEvidence:
             _LEAST_JITTER * size,
         )
         self._inverse = _tiled.invert(self.factor, workers)
-        self._late = self._can_whiten_late()
+        self._late = self._can_whiten_late(rows if isinstance(rows, Rows) else rows.sample)
 
-        gram, projection, *self._sums = workers.total(self._statistics, add_each, self._blocks)
+        gram, projection, *self._sums = self._total(self._block_sums().statistics)
+        # A sample may have missed rows that have very little noise.
+        if self._late and not self._is_negligible(self._sums[-1] / self._weight / 10):
+            self._late = False
+            gram, projection, *self._sums = self._total(self._block_sums().statistics)
         dense.mirror(gram)
         if self._late:
             gram = _tiled.congruence(self._inverse, gram, workers, transpose=False)
             projection = self._inverse @ projection
         self._gram, self._projection = gram, projection
         self._condition()
+
+    def _block_sums(self) -> BlockSums:
+        factor = np.empty((0, 0)) if self._late else self.factor
+        noise = self.hyperparameters.noise
+        return BlockSums(self._kernel, noise, self.points, factor, self._approximation, self._late)
+
+    def _total(self, statistics: Callable[[Rows], tuple]) -> tuple:
+        rows, workers = self.rows, self._workers
+        size = int(np.clip(1e10 // len(self.points) ** 2, 256, BLOCK_ROWS))
+        if isinstance(rows, LongTable):
+            return rows.total(statistics, size, workers)
+        run = workers.total if self._slight else partial(workers.scan, over=rows.X)
+        return run(lambda block: statistics(rows[block]), add_each, blocks(len(rows), size))
 
     def _condition(self) -> None:
         """Get the posterior and the value from the sums over the rows."""
@@ -101,7 +131,7 @@ class InducingEvidence:
         evidence is stationary when Σ β_i (e_i² + d_i) = Σ weight_i - m + trace(B⁻¹), with d_i
         under the bound alone. Solving that for the β outside B converges in a few rounds.
         """
-        total = self.rows.weight.sum()
+        total = self._weight
         for _ in range(_NOISE_ROUNDS):
             freedom = total - len(self.points) + column_squares(self._inverse_of_inner()).sum()
             noise = self.hyperparameters.noise
@@ -116,55 +146,23 @@ class InducingEvidence:
             self._sums = [log_noise - total * np.log(ratio), squares * ratio, prior * ratio]
             self._condition()
 
-    def _can_whiten_late(self) -> bool:
+    def _can_whiten_late(self, rows: Rows) -> bool:
         """Whether to sum β k k' and whiten the sum, which saves 2 of the 5 products of n m².
 
         That squares the condition number of L, so it is done only where the error is negligible.
         """
-        rows = self.rows
-        if self._approximation == "fitc" or len(rows) < 4 * len(self.points):
+        if self._approximation == "fitc" or len(self.rows) < 4 * len(self.points):
             return False
-        conditioning = column_squares(self._inverse) @ self._kernel._diagonal(self.points)
         signal_to_noise = sum(
-            (part.weight / self._noise(part)) @ self._kernel._diagonal(part.X)
+            (part.weight / (self.hyperparameters.noise + part.noise))
+            @ self._kernel._diagonal(part.X)
             for part in map(rows.__getitem__, blocks(len(rows), 65536))
         )
-        error = np.finfo(float).eps * conditioning * signal_to_noise
-        return bool(error < _LATE_WHITENING_ERROR * rows.weight.sum())
+        return self._is_negligible(signal_to_noise / rows.weight.sum())
 
-    def _noise(self, rows: Rows) -> Vector:
-        return self.hyperparameters.noise + rows.noise
-
-    def _fitc_noise(self, rows: Rows, whitened: Matrix) -> Vector:
-        left_over = self._kernel._diagonal(rows.X) - column_squares(whitened)
-        return self._noise(rows) + np.maximum(left_over, 0)
-
-    def _whiten(self, block: Matrix) -> Matrix:
-        _tiled.substitute(self.factor, block)
-        return block
-
-    def _statistics(self, block: slice) -> tuple[Matrix, Vector, float, float, float]:
-        rows = self.rows[block]
-        basis = self._kernel._block(self.points, rows.X)
-        if not self._late:
-            self._whiten(basis)
-        noise = (
-            self._fitc_noise(rows, basis) if self._approximation == "fitc" else self._noise(rows)
-        )
-        precision = rows.weight / noise
-        projection = basis @ (precision * rows.y)
-        uniform = precision.min() == precision.max()
-        if not uniform:
-            basis *= np.sqrt(precision)
-        gram = np.zeros((len(basis), len(basis)))
-        dense.gram(basis, gram, alpha=precision[0] if uniform else 1.0, beta=1)
-        return (
-            gram,
-            projection,
-            float(rows.weight @ np.log(2 * np.pi * noise)),
-            float(precision @ rows.y**2),
-            float(precision @ self._kernel._diagonal(rows.X)),
-        )
+    def _is_negligible(self, signal_to_noise: float) -> bool:
+        conditioning = column_squares(self._inverse) @ self._kernel._diagonal(self.points)
+        return bool(np.finfo(float).eps * conditioning * signal_to_noise < _LATE_WHITENING_ERROR)
 
     def posterior(self) -> Posterior:
         return Posterior(self._kernel, self.points, self._coefficients, self.factor, self._inner)
@@ -182,8 +180,8 @@ class InducingEvidence:
         core = _tiled.precision(self._inverse_of_inner(), workers)
         core *= -1
         if self._approximation == "fitc":
-            by_kernel, by_points, by_noise, pulled = workers.total(
-                lambda block: self._fitc_block(core, self.rows[block]), add_each, self._blocks
+            by_kernel, by_points, by_noise, pulled = self._total(
+                partial(self._block_sums().fitc_gradient, core, self._mean)
             )
             core += pulled
             core += pulled.T
@@ -195,8 +193,8 @@ class InducingEvidence:
                 if self._late
                 else _tiled.multiply_triangle(self._inverse, core, workers, transpose=True)
             )
-            by_kernel, by_points, by_noise = workers.total(
-                lambda block: self._block(mapping, self.rows[block]), add_each, self._blocks
+            by_kernel, by_points, by_noise = self._total(
+                partial(self._block_sums().gradient, mapping, self._coefficients)
             )
             del mapping
         if self._approximation == "vfe":
@@ -215,40 +213,3 @@ class InducingEvidence:
         # A point stands in a row and in a column of K(Z, Z), which cancels the half.
         by_points += np.vstack([part[1] for part in parts])
         return Gradient(np.append(by_kernel, by_noise), by_points)
-
-    def _block(self, mapping: Matrix, rows: Rows) -> tuple[Vector, Matrix, float]:
-        """A block's share of the gradient of the bound or of DTC."""
-        cross = self._kernel._block(self.points, rows.X)
-        weights = np.empty_like(cross)
-        dense.multiply(mapping, cross if self._late else self._whiten(cross.copy()), weights)
-        noise = self._noise(rows)
-        precision = rows.weight / noise
-        residual = rows.y - self._coefficients @ cross
-        # This is h_i for DTC. For the bound it is h_i - |v_i|², and the prior makes it h_i + d_i.
-        spread = -inducing.weigh(weights, cross, self._coefficients, residual, precision)
-        by_kernel, by_points = self._kernel._contract(self.points, rows.X, weights)
-        if self._approximation == "vfe":
-            spread += self._kernel._diagonal(rows.X)
-            by_kernel += self._kernel._contract_diagonal(rows.X, -0.5 * precision)
-        by_log_noise = 0.5 * (precision * (residual**2 + spread) - rows.weight)
-        return by_kernel, by_points, float(by_log_noise @ (self.hyperparameters.noise / noise))
-
-    def _fitc_block(self, core: Matrix, rows: Rows) -> tuple[Vector, Matrix, float, Matrix]:
-        """A block's share of FITC's gradient, and of Σ t_i v_i v_i'. ``core`` is -B⁻¹."""
-        whitened = self._whiten(self._kernel._block(self.points, rows.X))
-        weights = np.empty_like(whitened)
-        dense.multiply(core, whitened, weights)
-        noise = self._fitc_noise(rows, whitened)
-        precision = rows.weight / noise
-        residual = rows.y - self._mean @ whitened
-        spread = -inducing.weigh(weights, whitened, self._mean, residual, precision)
-        by_noise = 0.5 * (precision * (residual**2 + spread) - rows.weight) / noise
-        scaled = whitened * by_noise
-        pulled = np.empty_like(core)
-        dense.multiply(scaled, whitened, pulled, transpose_b=True)
-        scaled *= 2
-        weights -= scaled
-        _tiled.substitute(self.factor, weights, transpose=True)
-        by_kernel, by_points = self._kernel._contract(self.points, rows.X, weights)
-        by_kernel += self._kernel._contract_diagonal(rows.X, by_noise)
-        return by_kernel, by_points, self.hyperparameters.noise * by_noise.sum(), pulled

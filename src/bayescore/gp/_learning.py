@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import Rows, sample_indices
+from bayescore._core.rows import SAMPLE_ROWS, Rows, sample_indices
 from bayescore.gp._evidence import Hyperparameters
 from bayescore.gp._inducing import InducingEvidence
+from bayescore.gp._long_table import LongTable
 from bayescore.gp._search import PILOT_ROWS, Search, scaled
 from bayescore.gp._selection import GreedySelection
 
@@ -22,6 +23,7 @@ FIRST_SIZE = 64
 PAYING_GAIN = 2e-3
 _ROWS_PER_POINT = 8
 _MOST_COUNT = 2.5
+_SAMPLE_CELLS = 2**24
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,23 @@ class Plan:
     memory_budget: int
     n_learning_rows: int | None
     tol: float | None
+    n_candidates: int = 0  # for the largest set, if a budget was given
 
     def learning_rows(self, size: int) -> int:
         """As many rows as a few seconds buy, and never so few that the points could overfit."""
         affordable = int(min(5e10 / size**2, 5e7 / size))
         return self.n_learning_rows or max(_ROWS_PER_POINT * size, affordable)
 
-    def tolerance(self, rows: Rows, size: int) -> float:
+    def sample_rows(self, n_columns: int) -> int:
+        """The most rows to hold in memory, as candidates and to learn from."""
+        usual = min(SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
+        return max(usual, _ROWS_PER_POINT * self.size, self.n_learning_rows or 0, self.n_candidates)
+
+    def tolerance(self, rows: Rows | LongTable, size: int) -> float:
         """In nats. Unless it is given, it is tight where passes are cheap."""
         tol = self.tol or float(np.clip(1e-13 * len(rows) * size**2, 1e-6, 5e-3))
-        return tol * float(rows.weight.sum())
+        weight = rows.weight.sum() if isinstance(rows, Rows) else rows.survey.targets.weight
+        return tol * float(weight)
 
 
 @dataclass
@@ -92,7 +101,9 @@ class Learner:
             return replace(rows, weight=rows.weight * count)
         return rows
 
-    def evidence(self, rows: Rows, points: Matrix, point: Vector | None) -> InducingEvidence:
+    def evidence(
+        self, rows: Rows | LongTable, points: Matrix, point: Vector | None, *, final: bool = False
+    ) -> InducingEvidence:
         """The evidence at a point of the space. Asking again for the last one is free."""
         space = self.search.space
         values = b"" if point is None else point[: len(point) - self._solves_noise].tobytes()
@@ -100,7 +111,12 @@ class Learner:
         if self._last is None or self._last.rows is not rows or key != self._last_key:
             self._last = None
             evidence = InducingEvidence(
-                rows, space.at(point), points, self.plan.approximation, self.search.workers
+                rows,
+                space.at(point),
+                points,
+                self.plan.approximation,
+                self.search.workers,
+                final=final,
             )
             if self._solves_noise:
                 tolerance = self.plan.tolerance(rows, len(points)) / 100
@@ -203,15 +219,17 @@ class Learner:
         if value < pilot_value * rows.weight.sum():
             self.point, self._curvature = before
 
-    def finish(self, points: Matrix) -> InducingEvidence:
-        """The evidence of every row."""
-        self.search.progress.stage(f"{len(points):,} points on all {len(self.rows):,} rows")
-        if self._source is self.rows:
-            return self.evidence(self.rows, points, self.point)
+    def finish(self, points: Matrix, table: LongTable | None = None) -> InducingEvidence:
+        """The evidence of every row. ``table`` has them, if ``rows`` are a sample."""
+        rows = self.rows if table is None else table
+        self.search.progress.stage(f"{len(points):,} points on all {len(rows):,} rows")
+        noise_unseen = table is not None and self._solves_noise and table.survey.noise.high.any()
+        if self._source is self.rows and not noise_unseen:
+            return self.evidence(rows, points, self.point, final=True)
         values = self.evidence(self._source, points, self.point).hyperparameters
         self._last = None
         return InducingEvidence(
-            self.rows, values, points, self.plan.approximation, self.search.workers
+            rows, values, points, self.plan.approximation, self.search.workers, final=True
         )
 
     def learn_with(self, points: Matrix) -> None:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.workers import Workers, blocks
+from bayescore._core.scoring import each_block
+from bayescore._core.source import Values
+from bayescore._core.workers import Workers
 from bayescore._native import dense
 from bayescore.kernels import Kernel
 from bayescore.linalg import _tiled
@@ -30,37 +32,36 @@ class Posterior:
     factor: Matrix
     inner_factor: Matrix | None = None
 
-    def _blocks(self, n_rows: int, solves: bool) -> list[slice]:
+    def _block_rows(self, solves: bool) -> int:
         size = len(self.points)
-        width = max(2**17 // size, _tiled.solve_width(size) if solves else 64)
-        return blocks(n_rows, width)
+        return max(2**17 // size, _tiled.solve_width(size) if solves else 64)
 
-    def mean(self, X: Matrix, workers: Workers) -> Vector:
+    def mean(self, X: Values, workers: Workers) -> Vector:
         mean = np.empty(len(X))
 
-        def predict(rows: slice) -> None:
-            mean[rows] = self.coefficients @ self.kernel._block(self.points, X[rows])
+        def predict(rows: slice, inputs: Matrix) -> None:
+            mean[rows] = self.coefficients @ self.kernel._block(self.points, inputs)
 
-        workers.each(predict, self._blocks(len(X), solves=False))
+        each_block(predict, X, self._block_rows(solves=False), workers)
         return mean
 
-    def marginals(self, X: Matrix, workers: Workers) -> tuple[Vector, Vector]:
+    def marginals(self, X: Values, workers: Workers) -> tuple[Vector, Vector]:
         """Means and variances."""
         mean, variance = np.empty(len(X)), np.empty(len(X))
 
-        def predict(rows: slice) -> None:
-            block = self.kernel._block(self.points, X[rows])
+        def predict(rows: slice, inputs: Matrix) -> None:
+            block = self.kernel._block(self.points, inputs)
             mean[rows] = self.coefficients @ block
             _tiled.substitute(self.factor, block)
             # Rounding can take the difference below zero. Callers report an overflow.
             with np.errstate(over="ignore", invalid="ignore"):
-                left = self.kernel._diagonal(X[rows]) - column_squares(block)
+                left = self.kernel._diagonal(inputs) - column_squares(block)
             variance[rows] = np.maximum(left, 0)
             if self.inner_factor is not None:
                 _tiled.substitute(self.inner_factor, block)
                 variance[rows] += column_squares(block)
 
-        workers.each(predict, self._blocks(len(X), solves=True))
+        each_block(predict, X, self._block_rows(solves=True), workers)
         return mean, variance
 
     def covariance(self, X: Matrix, workers: Workers) -> Matrix:

@@ -229,7 +229,7 @@ class GPRegressor(GeneralGPRegressor):
             evidence, history, converged = learn(
                 table, lessons if self.optimize else None, search, self.tol
             )
-            self._adopt(Outcome(evidence, "Laplace", rows, history, converged))
+            self._adopt(Outcome(evidence, "Laplace", rows.fingerprint(), history, converged))
             if self.likelihood == "poisson":
                 other.warn_if_rates_are_inflated(evidence, kept)
             fitted = evidence.hyperparameters
@@ -298,7 +298,7 @@ class GPRegressor(GeneralGPRegressor):
             each = exact_evidences(lessons, search.workers)
             self.trace_, self._draws = _integration.integrate(self, search, fitted, each)
         evidence = ExactEvidence(centred, fitted, search.workers)
-        return Outcome(evidence, "exact", self._rows, history, converged)
+        return Outcome(evidence, "exact", self._rows.fingerprint(), history, converged)
 
     @available_if(_in_closed_form)
     def partial_fit(
@@ -336,7 +336,8 @@ class GPRegressor(GeneralGPRegressor):
                 pool,
                 earlier=(self._posterior.factor, self.jitter_),
             )
-            self._adopt(Outcome(evidence, "exact", self._rows, [], self.converged_))
+            fingerprint = self._rows.fingerprint()
+            self._adopt(Outcome(evidence, "exact", fingerprint, [], self.converged_))
         return self
 
     @available_if(_in_closed_form)

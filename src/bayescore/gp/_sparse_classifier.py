@@ -21,8 +21,8 @@ from bayescore._core.validation import Seed, as_generator, check_choice, check_c
 from bayescore._core.workers import workers
 from bayescore.gp._base import (
     EvidenceGradient,
-    _check_overflow,
     check_kernel,
+    check_overflow,
     make_space,
     named_gradient,
     warn_if_too_few_rows,
@@ -201,7 +201,7 @@ class SparseGPClassifier(Classifier):
         inputs = check_inputs(self, X, reset=False)
         with workers(self.n_jobs) as pool:
             means, variances = np.stack([p.marginals(inputs, pool) for p in self._posteriors], 2)
-        _check_overflow(means, variances)
+        check_overflow(means, variances)
         return means + self.intercept_, variances
 
     def predict_latent(self, X: ArrayLike) -> tuple[Matrix, Matrix]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bayescore._core.arrays import Matrix
+from bayescore._core.rows import SAMPLE_ROWS
 from bayescore._core.validation import as_finite, check_count, check_number
 from bayescore.gp._learning import Plan
 
@@ -21,9 +22,15 @@ def make_plan(model: Any, n_rows: int, given: Matrix | None, approximation: str)
     n_active, cap = count_or_auto("n_active"), check_count("max_active", model.max_active)
     if given is not None and n_active not in (None, len(given)):
         raise ValueError(f"n_active={n_active}, but there are {len(given)} inducing_points.")
-    budget = int(check_number("memory_budget", model.memory_budget))
     size = min(n_active or cap, n_rows) if given is None else len(given)
-    if given is None and model.selection != "random" and budget < 8 * size**2:
+    selects, n_candidates = given is None and model.selection != "random", 0
+    if _is_auto(model.memory_budget):
+        # On a long table the candidates are a sample anyway, and eight for each point will do.
+        budget = 2**30 if n_rows <= SAMPLE_ROWS else min(max(2**28, 64 * size**2), 2**30)
+    else:
+        budget = int(check_number("memory_budget", model.memory_budget))
+        n_candidates = budget // (8 * size) * selects
+    if selects and budget < 8 * size**2:
         raise ValueError(
             f"memory_budget={budget} bytes cannot hold the selection of {size} points, which "
             f"needs at least {8 * size**2}. Raise it, or lower n_active or max_active."
@@ -37,6 +44,7 @@ def make_plan(model: Any, n_rows: int, given: Matrix | None, approximation: str)
         memory_budget=budget,
         n_learning_rows=count_or_auto("n_learning_rows"),
         tol=None if _is_auto(model.tol) else check_number('tol, unless "auto",', model.tol),
+        n_candidates=n_candidates,
     )
 
 

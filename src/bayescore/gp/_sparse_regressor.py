@@ -1,19 +1,26 @@
 """Sparse Gaussian process regression on a greedily chosen active set."""
 
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
+from bayescore._core.arrays import Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows
+from bayescore._core.scoring import any_stored, checked_parts, r_squared
+from bayescore._core.source import Block, open_source
 from bayescore._core.validation import Seed, check_choice
-from bayescore._core.workers import Workers
-from bayescore.gp._base import BaseGPRegressor, Outcome, Problem
+from bayescore._core.workers import Workers, workers
+from bayescore.distributions import NormalPredictive
+from bayescore.gp._base import BaseGPRegressor, Outcome, Problem, check_overflow, require_density
 from bayescore.gp._evidence import Evidence, Hyperparameters
 from bayescore.gp._exact import ExactEvidence, require_exact_memory
 from bayescore.gp._inducing import InducingEvidence
 from bayescore.gp._learning import Learner
+from bayescore.gp._long_table import LongTable, Survey
 from bayescore.gp._moving import move_points
 from bayescore.gp._search import PILOT_ROWS, Search
 from bayescore.gp._sparse_options import given_points, make_plan
@@ -26,6 +33,10 @@ class SparseGPRegressor(BaseGPRegressor):
     """The model of :class:`GPRegressor`, through d active points, in O(n d²) time.
 
     Points are chosen greedily from the rows, in turn with the learning of hyperparameters.
+    Past 131,072 rows, both use a random sample of that many, and the posterior uses every row.
+    X, y and the other arguments of ``fit`` may be memory maps, columns of a table or Dask
+    collections, and memory then does not grow with the rows.
+
     Parameters and attributes that are not listed here are those of :class:`GPRegressor`.
 
     Parameters
@@ -47,9 +58,10 @@ class SparseGPRegressor(BaseGPRegressor):
         Afterwards, move the points by gradient.
     selection_batch : int
         Points chosen between updates of all the candidates; 1 is strictly greedy, and slower.
-    memory_budget : int
+    memory_budget : int or "auto"
         Bytes for selection, which needs 8 for each candidate and point. If that is too few for
-        every row, candidates are a sample; the posterior still uses every row.
+        every row, candidates are a sample; the posterior still uses every row. "auto" is 1 GiB,
+        or past 131,072 rows 256 MiB for up to 2,048 points.
     n_learning_rows : int or "auto"
         Hyperparameters are learned on a sample of at most this many rows. "auto" is 16,384 for
         2,048 points, and more for fewer.
@@ -81,7 +93,7 @@ class SparseGPRegressor(BaseGPRegressor):
         inducing_points: ArrayLike | None = None,
         move_points: bool = False,
         selection_batch: int = 64,
-        memory_budget: int = 2**30,
+        memory_budget: int | Literal["auto"] = "auto",
         n_learning_rows: int | Literal["auto"] = "auto",
         noise_variance: float | None = None,
         noise_bounds: tuple[float, float] | None = None,
@@ -132,8 +144,8 @@ class SparseGPRegressor(BaseGPRegressor):
                 "inducing_points and move_points, or choose another approximation."
             )
 
-    def _check_noise(self, rows: Rows, noise: float) -> None:
-        if noise == 0 and not rows.noise.all():
+    def _check_noise(self, known: Vector, noise: float) -> None:
+        if noise == 0 and not known.all():
             raise ValueError(
                 f'approximation="{self.approximation}" needs noise on every row. Give a small '
                 "positive noise_variance, or use GPRegressor."
@@ -144,14 +156,41 @@ class SparseGPRegressor(BaseGPRegressor):
         if fitted == "subset":
             require_exact_memory(len(rows), 2)
             return ExactEvidence(rows, hyperparameters, pool)
-        self._check_noise(rows, hyperparameters.noise)
+        self._check_noise(rows.noise, hyperparameters.noise)
         points = self._posterior.points
         return InducingEvidence(rows, hyperparameters, points, fitted, pool)
 
+    def _problem(
+        self, arguments: tuple[Any, ...], pool: Workers, generator: np.random.Generator
+    ) -> Problem:
+        X, y, sample_weight, noise = arguments
+        extra = ("row_noise_variance", noise, 0.0)
+        source = open_source(self, X, y, sample_weight, extra, reset=True)
+        n_columns, points = source.X.shape[1], given_points(self)
+        make_plan(self, 1, points, self.approximation)  # a bad option should not cost a pass
+        survey = Survey.of(source, pool)
+        n_rows = sum(survey.counts)
+        plan = make_plan(self, n_rows, points, self.approximation)
+        size = min(plan.sample_rows(n_columns), n_rows)
+        require_memory(
+            size * (n_columns + 5.0),
+            f"Learning from {size:,} rows",
+            "Lower n_learning_rows, memory_budget, n_active or max_active.",
+        )
+        indices = source.sample(survey.counts, size, generator)
+        rows = Rows(*source.read(slice(None) if size == len(source) else indices))
+        if size == n_rows:
+            self.intercept_ = self._intercept(rows)
+            return Problem(rows, indices, rows.centred(self.intercept_))
+        self.intercept_ = survey.targets.centre() if self.fit_intercept else 0.0
+        centred = rows.centred(self.intercept_)
+        table = LongTable(source, survey, self.intercept_, centred)
+        return Problem(rows, indices, centred, table=table)
+
     def _fit(self, problem: Problem, search: Search) -> Outcome:
-        rows, centred = problem.rows, problem.centred
+        rows, centred, table = problem.rows, problem.centred, problem.table
         points = given_points(self)
-        plan = make_plan(self, len(rows), points, self.approximation)
+        plan = make_plan(self, len(table or rows), points, self.approximation)
         require_memory(
             (8 + search.workers.count) * float(plan.size) ** 2
             + (min(plan.memory_budget / 8, len(rows) * plan.size) if points is None else 0),
@@ -164,10 +203,11 @@ class SparseGPRegressor(BaseGPRegressor):
             # Rows picked for their surprise would inflate the noise, so learn from random ones.
             learner.pilot(plan.n_learning_rows or max(plan.size, PILOT_ROWS))
             active = learner.select(centred, plan.size)
-            rows = rows[np.sort(active)]
+            fingerprint = rows[np.sort(active)].fingerprint
             evidence = ExactEvidence(centred[active], learner.hyperparameters, search.workers)
         else:
-            self._check_noise(rows, learner.hyperparameters.noise)
+            known = rows.noise if table is None else table.survey.noise.low
+            self._check_noise(known, learner.hyperparameters.noise)
             if points is None:
                 active = learner.active_set()
                 points = rows.X[active]
@@ -175,13 +215,45 @@ class SparseGPRegressor(BaseGPRegressor):
                 learner.learn_with(points)
             if self.move_points:
                 points = move_points(learner, points)
-            evidence = learner.finish(points)
+            fingerprint = rows.fingerprint
+            if table is not None:
+                fingerprint = search.workers.later(
+                    partial(table.source.fingerprint, search.workers)
+                )
+            evidence = learner.finish(points, table)
         from_rows = self.inducing_points is None and not self.move_points
         self.active_set_ = problem.indices[active] if from_rows else None
         kind = _EVIDENCE_KINDS[self.approximation]
-        return Outcome(evidence, kind, rows, learner.history, learner.converged)
+        return Outcome(evidence, kind, fingerprint(), learner.history, learner.converged)
 
     def _adopt(self, outcome: Outcome) -> None:
         super()._adopt(outcome)
         self.inducing_points_ = self._posterior.points.copy()
         self.n_active_ = len(self.inducing_points_)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the R² of the predicted means."""
+        if not any_stored(X, y, sample_weight):
+            return float(super().score(X, y, sample_weight))
+        check_is_fitted(self)
+        source = open_source(self, X, y, sample_weight, reset=False)
+
+        def predicted(first: int, block: Block) -> tuple[Vector, Vector, Vector]:
+            check_overflow(mean := self._posterior.mean(block.X, pool), first=first)
+            return block.y, mean + self.intercept_, block.weight
+
+        with workers(self.n_jobs) as pool:
+            return r_squared(predicted(*part) for part in checked_parts(source))
+
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike, *, row_noise_variance: ArrayLike | None = None
+    ) -> float:
+        """Return the total over the rows of the log predictive density of ``y``."""
+        check_is_fitted(self)
+        extra, total = ("row_noise_variance", row_noise_variance, 0.0), 0.0
+        for first, block in checked_parts(open_source(self, X, y, None, extra, reset=False)):
+            mean, variance = self._latent(block.X, first=first)
+            variance += self.noise_variance_ + block.extra
+            require_density(predictive := NormalPredictive(mean, np.sqrt(variance)), first)
+            total += float(predictive.logpdf(block.y).sum())
+        return total

@@ -1,0 +1,79 @@
+"""Predictions and scores for inputs that may be stored, in memory set by the block size."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.rows import check_inputs, stored_inputs
+from bayescore._core.scale import Moments
+from bayescore._core.source import BLOCK_CELLS, Block, Source, Values
+from bayescore._core.stored import Stored, as_stored
+from bayescore._core.validation import check_finite
+from bayescore._core.workers import Workers, blocks
+
+
+class Inputs(Stored):
+    """Stored inputs as float64, checked as they are read."""
+
+    def __init__(self, stored: Stored, names: Any) -> None:
+        self._stored, self._names = stored, names
+        self.shape, self.dtype = stored.shape, np.dtype(np.float64)
+
+    def _read(self, start: int, stop: int) -> Matrix:
+        values = np.ascontiguousarray(self._stored[start:stop], np.float64)
+        check_finite("X", values, self._names, first=start)
+        return values
+
+
+def new_inputs(estimator: Any, X: Any) -> Any:
+    """Finite float64 inputs for a fitted model: an array, or stored rows that are left so."""
+    if (stored := stored_inputs(estimator, X, reset=False)) is None:
+        return check_inputs(estimator, X, reset=False)
+    return Inputs(stored, getattr(estimator, "feature_names_in_", None))
+
+
+def each_block(
+    function: Callable[[slice, Any], object], X: Values, size: int, workers: Workers
+) -> None:
+    """Call ``function(rows, X[rows])`` for blocks of ``size``. Stored rows are read in runs."""
+    n_rows = span = X.shape[0]
+    if isinstance(X, Stored):
+        span = size * max(4 * BLOCK_CELLS // (size * X.shape[1]), 4 * workers.count)
+
+    def run(part: slice) -> None:
+        values, first = X[part] if isinstance(X, Stored) else X, part.start
+        workers.each(
+            lambda rows: function(rows, values[rows.start - first : rows.stop - first]),
+            blocks(part.stop, size, first),
+        )
+
+    for part in blocks(n_rows, span):
+        run(part)
+
+
+def checked_parts(source: Source) -> Iterator[tuple[int, Block]]:
+    """Runs of rows, each worth a team of threads, with the number of the first."""
+    size = int(np.clip(4 * BLOCK_CELLS // source.X.shape[1], 1024, 2**16))
+    return ((rows.start, source.checked(rows)) for rows in blocks(len(source), size))
+
+
+def any_stored(*arguments: Any) -> bool:
+    return any(as_stored(each) is not None for each in arguments)
+
+
+def r_squared(parts: Iterable[tuple[Vector, Vector, Vector]]) -> float:
+    """scikit-learn's ``r2_score``, from blocks of targets, predictions and weights."""
+    total, error, n_rows = Moments.of(np.empty(0), np.empty(0)), 0.0, 0
+    for y, predicted, weight in parts:
+        total = total.merged(Moments.of(y[weight > 0], weight[weight > 0]))
+        error, n_rows = error + weight @ (y - predicted) ** 2, n_rows + len(y)
+    if not total.weight:
+        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    if n_rows < 2:
+        return float(r2_score(y, predicted))  # which warns that it is not defined
+    scatter = total.weight * total.sd**2
+    shares = np.where(scatter > 0, error / np.where(scatter > 0, scatter, 1.0), error > 0)
+    return float(np.mean(1.0 - shares))
