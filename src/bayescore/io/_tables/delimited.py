@@ -1,0 +1,181 @@
+"""CSV and TSV. Blocks are cut here, so that each row knows its line; pyarrow parses them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from bayescore.io._tables.arrow import Cells, arrow_csv, matches, pa, pc, to_numpy
+from bayescore.io._tables.header import find_header
+from bayescore.io._tables.options import ReadOptions
+from bayescore.io._tables.source import Batch, Source, quoted
+from bayescore.io._tables.text import MAX_LINE_BYTES, Text
+
+_BLANKS = ' \t,;|"\n\u00a0\x1a'
+
+
+class Delimited(Source):
+    """Lines above the header are titles, and lines with no text in any cell are not rows."""
+
+    def __init__(self, text: Text, options: ReadOptions, expected: Sequence[str]) -> None:
+        self._text = text
+        self._header = header = find_header(text.opening, text.label, options, expected)
+        self._width = len(header.cells)
+        # A lone column has no delimiter, and its commas can only be part of its cells.
+        self._delimiter = options.delimiter or (header.delimiter if self._width > 1 else "\x1f")
+        self.trusts_points = self._delimiter == ","
+        self._checks_unnamed = False
+        self._gap: int | None = None
+        self._last_line: int | None = None
+        # A delimiter at the end of each line leaves a column with no name, which is not offered.
+        super().__init__(text.label, header.cells[: header.extent], options)
+
+    def others(self, taken: Any) -> list[str]:
+        taken = list(taken)
+        spare = self._width > len(self.names)
+        self._checks_unnamed = spare and "" not in taken
+        return super().others(name for name in taken if name or not spare or "" in self.names)
+
+    def batches(self, names: Sequence[str]) -> Iterator[Batch]:
+        positions = {name: self.names.index(name) for name in names}
+        unnamed = range(len(self.names), self._width) if self._checks_unnamed else ()
+        for records, lines in self._records():
+            records, lines = self._without_empty(records, lines)
+            if not len(lines):
+                continue
+            columns = self._parse(records, lines, [*positions.values(), *unnamed])
+            for position in unnamed:
+                if (filled := matches(columns[position], r"(?s).*\S.*")).any():
+                    raise ValueError(
+                        f"{self.label}, line {lines[filled.argmax()]}: column {position + 1} has "
+                        "no name. Name it, or leave it out with "
+                        f"{self.options.spell('exclude', '')}."
+                    )
+            cells = {name: columns[position] for name, position in positions.items()}
+            yield Batch(cells, f"{self.label}, line", lines)
+        if self._last_line is None:
+            raise ValueError(f"{self.label} has a header but no rows.")
+
+    def _records(self) -> Iterator[tuple[Cells, np.ndarray]]:
+        """The text of each row below the header, with its line feed, and the line it starts on."""
+        line, rest = 1, b""
+        while text := self._text.read():
+            if (above := self._header.last_line + 1 - line) > 0:
+                *titles, text = text.split("\n", above)
+                line += len(titles)
+                if len(titles) < above or not text:
+                    continue
+            data = rest + text.encode() + b"\n" * (text[-1] != "\n")
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+            last_lines = self._unquoted(data, ends, line) if b'"' in data else np.arange(len(ends))
+            offsets = np.append(0, ends[last_lines] + 1).astype(np.int32)
+            lines = line + np.append(0, last_lines + 1)
+            rest, line = data[offsets[-1] :], int(lines[-1])
+            if (long := np.diff(offsets, append=len(data) + 1) > MAX_LINE_BYTES + 1).any():
+                raise ValueError(
+                    f"{self.label}, line {lines[long.argmax()]}: the row is longer than the limit "
+                    f"of {MAX_LINE_BYTES:,} bytes. Look for a quotation mark that is not closed."
+                )
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+            yield pa.Array.from_buffers(pa.string(), len(last_lines), buffers), lines[:-1]
+        if rest:
+            raise ValueError(f"{self.label}, line {line}: a quotation mark is never closed.")
+
+    def _unquoted(self, data: bytes, ends: np.ndarray, line: int) -> np.ndarray:
+        """Which line feeds end a row, and are not inside a quoted cell."""
+        quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
+        outside = np.ones(len(ends), bool)
+        if (np.searchsorted(quotes, ends) % 2).any():
+            # Only a quotation mark that opens a cell quotes it: 5" is five inches.
+            edge = re.escape(self._delimiter.encode()) + rb"\n"
+            cell = rb'"(?<![^%b]")(?:[^"]++|"")*+(?:"( *+[^%b])?)?' % (edge, edge)
+            for match in re.finditer(cell, data):
+                if b"\n" in match[0]:
+                    first, last = np.searchsorted(ends, match.span())
+                    if match[1] and match[1].strip():
+                        raise ValueError(
+                            f"{self.label}, line {line + first}: a quotation mark is not closed, "
+                            f"and would take in the rows down to line {line + last}."
+                        )
+                    outside[first:last] = False
+        return np.flatnonzero(outside)
+
+    def _without_empty(self, records: Cells, lines: np.ndarray) -> tuple[Cells, np.ndarray]:
+        _, offsets, data = records.buffers()
+        openings = np.frombuffer(data, np.uint8)[np.frombuffer(offsets, np.int32)[:-1]]
+        blanks = _BLANKS + self._delimiter
+        empty = np.isin(openings, list(blanks.encode()))
+        if empty.any():
+            suspects = records.filter(empty)
+            blank = pc.equal(pc.utf8_ltrim(suspects, blanks), "")
+            if self._width == 1:
+                # This is how a lone column's missing value is told from an empty line.
+                blank = pc.and_(blank, pc.not_equal(suspects, '""\n'))
+            empty[empty] = to_numpy(blank)
+        if empty.any() and self.options.keep_empty_rows:
+            records = pc.if_else(empty, self._delimiter * (self._width - 1) + "\n", records)
+        elif empty.any():
+            skipped, records, lines = lines[empty], records.filter(~empty), lines[~empty]
+            if self._last_line is None:
+                skipped = skipped[skipped > lines[0]] if len(lines) else skipped[:0]
+            if self._gap is None and len(skipped):
+                self._gap = int(skipped[0])
+        if len(lines):
+            self._last_line = int(lines[-1])
+            if self._gap is not None and self._gap < self._last_line:
+                self.first_gap = self._gap
+        return records, lines
+
+    def _parse(self, records: Cells, lines: np.ndarray, positions: list[int]) -> dict[int, Cells]:
+        _, offsets, data = records.buffers()
+        data = data[: int(np.frombuffer(offsets, np.int32)[len(records)])]
+        wanted = [str(position) for position in positions]
+        ragged = []
+
+        def note(row: Any) -> str:
+            ragged.append(row)
+            return "error"
+
+        try:
+            table = arrow_csv.read_csv(
+                data,
+                # Only the serial reader knows the number of a bad row.
+                arrow_csv.ReadOptions(
+                    column_names=list(map(str, range(self._width))),
+                    use_threads=False,
+                    block_size=len(data) + 1,
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=note,
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(wanted, pa.string()),
+                    include_columns=wanted,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if not ragged:
+                raise ValueError(f"{self.label} cannot be read as a table: {error}") from None
+            raise self._ragged(ragged[0], lines[ragged[0].number - 1]) from None
+        if len(table) != len(lines):
+            raise ValueError(
+                f"{self.label}, lines {lines[0]} to {lines[-1]}: quotation marks do not pair up."
+            )
+        return {position: table[str(position)].combine_chunks() for position in positions}
+
+    def _ragged(self, row: Any, line: int) -> ValueError:
+        spell = self.options.spell
+        header = f"the header on line {self._header.first_line}"
+        return ValueError(
+            f"{self.label}, line {line}: {row.actual_columns} cells, but "
+            f"{header if self._header.first_line else 'the first row'} has {self._width}: "
+            f"{quoted(row.text)}. Mend the line, or if the table was misread, give "
+            f"{spell('delimiter')} or {spell('header_line')}."
+        )

@@ -1,0 +1,224 @@
+"""A table of numbers that stays on disk."""
+
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from bayescore._core.stored import Stored
+from bayescore.io._tables.arrow import Cells
+from bayescore.io._tables.options import as_texts
+from bayescore.io._tables.schema import Schema, indicator_names, indicators
+from bayescore.io._tables.scratch import Scratch, Shelf
+from bayescore.io._tables.source import Batch, Names
+
+
+class Places:
+    """The file and line of every row, in a few bytes a batch."""
+
+    def __init__(self) -> None:
+        self._starts = [0]
+        self._batches: list[tuple[str, int, bytes]] = []
+
+    def add(self, batch: Batch) -> None:
+        first, steps = int(batch.numbers[0]), b""
+        if batch.numbers[-1] - first != len(batch) - 1 or not _rises(batch.numbers):
+            steps = zlib.compress(np.diff(batch.numbers).astype(np.uint32).tobytes(), 1)
+        self._batches.append((batch.origin, first, steps))
+        self._starts.append(self._starts[-1] + len(batch))
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __call__(self, row: int) -> str:
+        row = range(len(self))[row]
+        index = bisect_right(self._starts, row) - 1
+        origin, first, steps = self._batches[index]
+        below = row - self._starts[index]
+        if steps:
+            below = int(np.frombuffer(zlib.decompress(steps), np.uint32)[:below].sum())
+        return f"{origin} {first + below}"
+
+
+def _rises(numbers: range | np.ndarray) -> bool:
+    return isinstance(numbers, range) or bool(np.diff(numbers).all())
+
+
+class Spooled(Stored):
+    """Rows of float64 in a scratch file, which lasts as long as this object in its process."""
+
+    def __init__(self, scratch: Scratch, shape: tuple[int, int]) -> None:
+        self._scratch, self._path = scratch, str(scratch.path)
+        self.shape, self.dtype = shape, np.dtype(np.float64)
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        rows = np.empty((stop - start, self.shape[1]))
+        try:
+            # Reading, unlike mapping, leaves no pages in this process.
+            with open(self._path, "rb") as file:
+                file.seek(start * rows.strides[0])
+                size = file.readinto(rows.data)
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"The table's scratch file {self._path} is not there: the table was closed, or "
+                "this is another machine, which needs a scratch folder that both can see."
+            ) from None
+        if size != rows.nbytes:
+            raise OSError(f"The table's scratch file {self._path} has been cut short.")
+        return rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_scratch": None}
+
+
+@dataclass(eq=False, repr=False)
+class Columns(Stored):
+    """Some columns of a table, as a matrix, or one as a vector."""
+
+    _rows: Stored
+    _positions: list[int]
+    _names: list[str]
+    _recodes: dict[int, np.ndarray]
+    _vector: bool = False
+    # The columns that are spread into indicators.
+    _spread: Schema = field(default_factory=dict)
+    _drop_first: bool = False
+
+    def __post_init__(self) -> None:
+        self.columns = tuple(indicator_names(self._names, self._spread, self._drop_first))
+        self.shape = (len(self._rows),) if self._vector else (len(self._rows), len(self.columns))
+        self.dtype = np.dtype(np.float64)
+
+    @property
+    def _rows_a_read(self) -> int:
+        return min(super()._rows_a_read, self._rows._rows_a_read)
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        if stop - start <= (step := self._rows_a_read):
+            return self._chosen(self._rows[start:stop])
+        # A long read of one column must not hold all the others.
+        out = np.empty((stop - start, *self.shape[1:]))
+        for first in range(start, stop, step):
+            out[first - start :][:step] = self._chosen(self._rows[first : min(first + step, stop)])
+        return out
+
+    def _pick(self, rows: np.ndarray) -> np.ndarray:
+        return self._chosen(self._rows._pick(rows))
+
+    def _chosen(self, rows: np.ndarray) -> np.ndarray:
+        first, count = self._positions[0], len(self._positions)
+        if self._positions == list(range(first, first + count)):
+            values = np.ascontiguousarray(rows[:, first : first + count], np.float64)
+        else:
+            values = rows.take(self._positions, axis=1).astype(np.float64, copy=False)
+        for i, position in enumerate(self._positions if self._recodes else ()):
+            if (recode := self._recodes.get(position)) is not None:
+                codes = np.nan_to_num(values[:, i], nan=len(recode)).astype(np.intp)
+                values[:, i] = np.append(recode, np.nan)[codes]
+        if self._spread:
+            return indicators(values, self._names, self._spread, self._drop_first)
+        return values[:, 0] if self._vector else values
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} stored rows of {', '.join(self.columns)}>"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Table:
+    """Columns of numbers on disk, from `read_table`.
+
+    ``table["y"]`` is a vector and ``table[["a", "b"]]`` a matrix, which estimators take as they
+    take arrays, and which ``numpy.asarray`` loads. Categories are codes from 0, dates are days
+    since 1970, and missing values are NaN. The scratch file is removed by `close`, at the end of
+    a ``with`` block, or once neither the table nor any of its columns is in use.
+
+    Attributes
+    ----------
+    columns : tuple of str
+        The names.
+    schema : dict
+        How each column became numbers. Give it to `read_table` to read new rows in the same way.
+    lengths : ndarray of int, or None
+        The number of rows in each sequence.
+    sequence_ids : pyarrow.Array or None
+        The id of each sequence.
+    """
+
+    columns: tuple[str, ...]
+    schema: dict[str, dict[str, Any]]
+    lengths: np.ndarray | None
+    sequence_ids: Cells | None
+    _label: str
+    _rows: Stored
+    _positions: list[int]
+    _recodes: dict[int, np.ndarray]
+    _places: Places
+    _first_missing: list[str | None]
+    _scratch: Scratch | None
+    _kept: Shelf | None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __repr__(self) -> str:
+        return f"<Table of {len(self):,} rows from {self._label}: {', '.join(self.columns)}>"
+
+    def _find(self, names: str | Sequence[str]) -> list[int]:
+        if isinstance(names, slice | int):
+            raise TypeError(f"A table takes a column's name or a list of names; got {names!r}.")
+        lookup = Names(f"The table from {self._label}", self.columns)
+        return [lookup.position(name) for name in as_texts(names)]
+
+    def _select(self, names: str | Sequence[str], **how: Any) -> Stored:
+        if not (found := self._find(names)):
+            raise ValueError("Name at least one column.")
+        positions = [self._positions[i] for i in found]
+        return Columns(
+            self._rows, positions, [self.columns[i] for i in found], self._recodes, **how
+        )
+
+    def __getitem__(self, names: str | Sequence[str]) -> Stored:
+        return self._select(names, _vector=isinstance(names, str))
+
+    def indicators(self, names: Sequence[str], *, drop_first: bool = False) -> Stored:
+        """These columns as a matrix in which each category has a column of 0 and 1.
+
+        ``drop_first`` leaves out each column's first category, which an intercept stands for.
+        """
+        return self._select(names, _spread=self.schema, _drop_first=bool(drop_first))
+
+    def place(self, row: int) -> str:
+        """Where a row, counted from 0, came from: ``"data.csv, line 7"``."""
+        return self._places(row)
+
+    def require_complete(self, names: Sequence[str]) -> None:
+        """Raise ValueError, with the line and the column, if these columns miss a value."""
+        for i in self._find(names):
+            if message := self._first_missing[i]:
+                raise ValueError(message)
+
+    def kept_blocks(self) -> Iterator[tuple[slice, dict[str, Cells]]]:
+        """The columns that were kept as the file has them, with the rows of each block."""
+        if self._kept is not None:
+            yield from self._kept
+        else:
+            for start in range(0, len(self), 2**16):
+                yield slice(start, min(start + 2**16, len(self))), {}
+
+    def close(self) -> None:
+        """Remove the scratch files."""
+        for scratch in (self._scratch, self._kept):
+            if scratch is not None:
+                scratch.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

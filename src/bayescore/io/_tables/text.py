@@ -1,0 +1,112 @@
+"""Bytes, compressed or not, as blocks of whole lines."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zlib
+from typing import Any
+
+from bayescore.io._tables.arrow import pa
+from bayescore.io._tables.options import ReadOptions
+
+BLOCK_CHARACTERS = 2**21
+MAX_LINE_BYTES = 2**20
+
+_CODECS = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.open),
+    "xz": (rb"\xfd7zXZ\x00", lzma.open),
+    "zstd": (rb"\x28\xb5\x2f\xfd|.\x2a\x4d\x18", lambda raw: pa.CompressedInputStream(raw, "zstd")),
+}
+_WIDE_ENCODINGS = {
+    "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
+    "utf-16": rb"\xff\xfe|\xfe\xff",
+    "utf-16-le": rb"([^\0]\0){4}",
+    "utf-16-be": rb"(\0[^\0]){4}",
+}
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+# Byte by byte, so that it does not matter how late the first one comes that is not UTF-8.
+codecs.register_error("bayescore.cp1252", _as_windows_1252)
+
+
+class _Resumed(io.RawIOBase):
+    """Bytes already read, then the rest of their stream, which may be a pipe."""
+
+    def __init__(self, head: bytes, rest: Any, damage: str | None = None) -> None:
+        self._head, self._rest, self._damage = io.BytesIO(head), rest, damage
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self._head.readinto(buffer) or self._rest.readinto(buffer)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            if self._damage is None or getattr(error, "errno", None):
+                raise
+            raise ValueError(f"{self._damage}: {error}.") from None
+
+
+def peek(stream: Any) -> tuple[bytes, Any]:
+    """The first bytes of a stream, and a stream that still has them."""
+    head = stream.read(64)
+    return head, io.BufferedReader(_Resumed(head, stream), 2**16)
+
+
+def decompressed(raw: Any, label: str) -> tuple[Any, str | None]:
+    """The content of a stream, and the name of its compression if it has one."""
+    head, stream = peek(raw)
+    for codec, (magic, opener) in _CODECS.items():
+        if re.match(magic, head, re.DOTALL):
+            content = _Resumed(b"", opener(stream), f"{label} is a damaged {codec} file")
+            return io.BufferedReader(content, 2**16), codec
+    return stream, None
+
+
+class Text:
+    """A text file, all of whose line ends read as a line feed."""
+
+    def __init__(self, stream: Any, head: bytes, label: str, options: ReadOptions) -> None:
+        self.label, self._options = label, options
+        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise ValueError(
+                f"{label} is not a text table but a workbook or a zip archive. Save the sheet as "
+                "CSV, or unpack the archive."
+            )
+        wide = (name for name, magic in _WIDE_ENCODINGS.items() if re.match(magic, head))
+        encoding = options.encoding or next(wide, None)
+        errors = "strict" if encoding else "bayescore.cp1252"
+        self._stream = io.TextIOWrapper(stream, encoding or "utf-8", errors)
+        # Enough for any header, however small the blocks.
+        self.opening = self._ahead = self._read(2 * MAX_LINE_BYTES).removeprefix("\ufeff")
+
+    def _read(self, size: int) -> str:
+        try:
+            text = self._stream.read(size) + self._stream.readline(MAX_LINE_BYTES + 1)
+        except UnicodeError as error:
+            raise ValueError(
+                f"{self.label} is not {self._stream.encoding} text throughout: "
+                f"{getattr(error, 'reason', error)}. Name its encoding with "
+                f"{self._options.spell('encoding')}, or save it as UTF-8."
+            ) from None
+        if "\0" in text:
+            raise ValueError(
+                f"{self.label} is not a text table: it has zero bytes. Save it as CSV, in UTF-8."
+            )
+        return text
+
+    def read(self) -> str:
+        """The next block, or "" at the end. Only a line that is over the limit is ever cut."""
+        if not self._ahead:
+            return self._read(BLOCK_CHARACTERS)
+        end = self._ahead.find("\n", BLOCK_CHARACTERS) + 1 or len(self._ahead)
+        text, self._ahead = self._ahead[:end], self._ahead[end:]
+        return text
