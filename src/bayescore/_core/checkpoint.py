@@ -56,7 +56,7 @@ class Journal:
     def forget(self, first: int = 0) -> None:
         """Drop the records from this step on."""
         for name in self.file.names():
-            number = name.removeprefix(_PREFIX)
+            number = name.removeprefix(_PREFIX).partition("/")[0]
             if name.startswith(_PREFIX) and (not number.isdecimal() or int(number) >= first):
                 self.file.drop(name)
 
@@ -135,6 +135,16 @@ class Step:
         if journal.file.due():
             journal.file.commit()
 
+    def reserve(self, check: str | None) -> str:
+        """A prefix for names, under which is nothing but what this very step put there."""
+        journal = self._journal
+        mark = {"check": check or journal._build}
+        if journal.file.get(self._name) != mark:
+            if self.recorded:
+                self._diverge()
+            journal.file.put(self._name, mark)
+        return f"{self._name}/"
+
     @property
     def wanted(self) -> bool:
         """Whether to spend time on a check."""
@@ -169,7 +179,21 @@ def checkpointing() -> bool:
 
 def next_step(kind: Hashable) -> Step | None:
     """A place for a step, if there is a journal. Steps of one kind cost about the same."""
-    return _current.journal and _current.journal.next_step(kind)
+    return None if _current.journal is None else _current.journal.next_step(kind)
+
+
+@contextmanager
+def aside(inputs: Any = None) -> Iterator[tuple["Checkpoint", str] | None]:
+    """For a step that keeps its own state, as chains do: the file, and a prefix for its names.
+
+    The state is dropped if the plain data ``inputs`` have changed, or without them, the build.
+    """
+    if (journal := _current.journal) is None:
+        yield None
+        return
+    prefix = journal.next_step(aside).reserve(None if inputs is None else digest(inputs))
+    with recording(None):
+        yield journal.file, prefix
 
 
 def unrecorded(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -187,7 +211,7 @@ def unrecorded(function: Callable[..., Result]) -> Callable[..., Result]:
 def kind_of(function: Callable) -> Hashable:
     """What the closures and partial applications of one function share."""
     function = getattr(function, "func", function)
-    return getattr(function, "__code__", type(function))
+    return getattr(function, "__code__", None) or type(function).__qualname__
 
 
 def replayed(compute: Callable[[], Result], inputs: Any, kind: Hashable = None) -> Result:

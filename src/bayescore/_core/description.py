@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -61,6 +62,9 @@ def _table(values: Any) -> str:
         parts = [matrix.indptr, matrix.indices, matrix.data]
     else:
         parts = [values]
+    for kind in values.dtypes if hasattr(values, "iloc") and values.ndim == 2 else ():
+        if hasattr(kind, "categories"):  # whose order and unused members a model may keep
+            parts.append(np.asarray(kind.categories))
     for part in parts:
         for block in _blocks(part):
             digest.update(_cells(block))
@@ -93,6 +97,8 @@ def _text(value: Any) -> str:
         return _text(value.bit_generator.state)
     if isinstance(value, np.random.RandomState):
         return _text(value.get_state(legacy=False))
+    if isinstance(value, partial):
+        return _text([value.func, value.args, value.keywords])
     if isinstance(value, type) or (callable(value) and hasattr(value, "__qualname__")):
         return value.__qualname__
     if hasattr(value, "__array__"):

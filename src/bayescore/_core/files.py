@@ -52,7 +52,8 @@ def _new_draft(target: Path) -> tuple[Path, BinaryIO]:
         draft = target.with_name(f".{stem}.{number}.tmp")
         with suppress(OSError):
             if draft.is_file():
-                with open(draft, "r+b") as left:
+                # NFS locks only a file that is open for writing.
+                with open(draft, "r+b" if os.access(draft, os.W_OK) else "rb") as left:
                     if claim(left, draft):
                         draft.unlink()
         with suppress(FileExistsError):

@@ -27,6 +27,7 @@ _HEADER = struct.Struct(f"<{len(_MAGIC)}sIQ")  # then the format and the length,
 _START = _HEADER.size + 4
 _SIZES = struct.Struct("<IQ")  # of a record's name and body
 _DIGEST_BYTES = 32
+_BINARY = getattr(os, "O_BINARY", 0)
 _PIECE_BYTES = 2**22
 _SPARE_BYTES = 2**20  # of dead records, that are never worth a rewrite
 
@@ -145,9 +146,11 @@ class Records:
         living = sum(_framed_size(name, size) for name, (_, size) in kept.items())
         added = sum(_framed_size(name, len(body)) for name, body in changes.items() if body)
         dead = self._length - living
-        if not self._length or dead > living + added + _SPARE_BYTES:
-            self.rewrite(changes)
-            return
+        if not self._length:
+            return self.rewrite(changes)
+        if dead > living + added + _SPARE_BYTES:
+            with suppress(OSError):  # there may be room to append, though not to copy
+                return self.rewrite(changes)
         try:
             self._file.truncate(self._length)  # whatever a kill left half written
             self._file.seek(self._length)
@@ -200,9 +203,6 @@ class Records:
 
     def close(self) -> None:
         self._file.close()
-
-
-_BINARY = getattr(os, "O_BINARY", 0)
 
 
 def _unbuffered(handle: int) -> BinaryIO:
