@@ -131,6 +131,10 @@ class Immutable:
             vars(new).pop(name, None)
         return new
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What was cached may be native, and is cheaper to make again than to send."""
+        return vars(self.replaced())
+
 
 class Family(Immutable, ABC):
     """Distributions of one kind, one for each component.
@@ -146,6 +150,8 @@ class Family(Immutable, ABC):
     floored = False
     #: The parameters that have no axis of components.
     shared: tuple[str, ...] = ()
+    #: Whether its statistics are the rows themselves, and so too large to send or to keep.
+    holds_rows = False
 
     @abstractmethod
     def parameters(self) -> dict[str, Matrix]:

@@ -1,6 +1,7 @@
 """Weighted means and scatter, gathered and merged without raw sums of squares."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
 from itertools import repeat
 from typing import NamedTuple, Self
 
@@ -90,6 +91,49 @@ def expected_moments(
     return result
 
 
+class Summary(NamedTuple):
+    """The moments of each column about one of its values, which is NaN if it has none."""
+
+    origin: Matrix
+    total: Moments
+
+    @classmethod
+    def of(cls, values: Matrix, weight: Vector | None = None) -> Self:
+        if not len(values):
+            values = np.full((1, values.shape[1]), np.nan)
+        origin = values[:1].copy()
+        for j in np.flatnonzero(np.isnan(origin)).tolist():
+            origin[0, j] = values[np.argmin(np.isnan(values[:, j])), j]
+        column = np.ones(len(values)) if weight is None else weight
+        with np.errstate(over="ignore", invalid="ignore"):
+            return cls(origin, moments(values, column[:, None], np.nan_to_num(origin)))
+
+    def merged(self, other: Self) -> Self:
+        origin = np.where(np.isnan(self.origin), other.origin, self.origin)
+        with np.errstate(over="ignore", invalid="ignore"):
+            shift = other.total.shift + np.where(np.isnan(other.origin), 0, other.origin - origin)
+            return type(self)(origin, self.total.merged(other.total._replace(shift=shift)))
+
+    def columns(self, label: Callable[[int], str], *, borrow: bool = True) -> Columns:
+        """Each column's mean and variance.
+
+        A constant column may ``borrow`` the least variance of the rest, or else takes its own size.
+        """
+        origin, total = self
+        if len(empty := np.flatnonzero(total.weight == 0)):
+            raise ValueError(f"{label(int(empty[0]))} has no value to learn from. Drop it.")
+        mean, variance = (origin + total.shift)[0], np.maximum(total.scatter / total.weight, 0)[0]
+        constant = np.sqrt(variance) <= np.finfo(float).eps * np.abs(mean)
+        # Squares that underflow would pass for a constant, but the mean has still moved.
+        constant &= np.abs(total.shift[0]) <= 4 * np.finfo(float).eps * np.abs(mean)
+        for j in np.flatnonzero(~constant).tolist():
+            size = np.sqrt(variance[j]) if 0 < variance[j] < np.inf else abs(total.shift[0, j])
+            check_scale(label(j), size)
+        spare = 1.0 if constant.all() else variance[~constant].min()
+        fallback = spare if borrow else mean**2 + (mean == 0)
+        return Columns(mean, np.where(constant, fallback, variance))
+
+
 def summarise(
     blocks: Iterable[Matrix],
     label: Callable[[int], str],
@@ -97,29 +141,5 @@ def summarise(
     borrow: bool = True,
     weights: Iterable[Vector | None] = repeat(None),
 ) -> Columns:
-    """Each column's mean and variance.
-
-    A constant column may ``borrow`` the least variance of the rest, or else takes its own size.
-    """
-    origin = total = None
-    with np.errstate(over="ignore", invalid="ignore"):
-        for values, weight in zip(blocks, weights, strict=False):
-            if origin is None:
-                origin = np.full((1, values.shape[1]), np.nan)
-            for j in np.flatnonzero(np.isnan(origin)).tolist():
-                origin[0, j] = values[np.argmin(np.isnan(values[:, j])), j]
-            column = np.ones(len(values)) if weight is None else weight
-            part = moments(values, column[:, None], np.nan_to_num(origin))
-            total = part if total is None else total.merged(part)
-    assert origin is not None and total is not None  # noqa: PT018
-    if len(empty := np.flatnonzero(total.weight == 0)):
-        raise ValueError(f"{label(int(empty[0]))} has no value to learn from. Drop it.")
-    mean, variance = (origin + total.shift)[0], np.maximum(total.scatter / total.weight, 0)[0]
-    constant = np.sqrt(variance) <= np.finfo(float).eps * np.abs(mean)
-    # Squares that underflow would pass for a constant, but the mean has still moved.
-    constant &= np.abs(total.shift[0]) <= 4 * np.finfo(float).eps * np.abs(mean)
-    for j in np.flatnonzero(~constant).tolist():
-        size = np.sqrt(variance[j]) if 0 < variance[j] < np.inf else abs(total.shift[0, j])
-        check_scale(label(j), size)
-    spare = 1.0 if constant.all() else variance[~constant].min()
-    return Columns(mean, np.where(constant, spare if borrow else mean**2 + (mean == 0), variance))
+    """The ``Summary.columns`` of blocks that are at hand."""
+    return reduce(Summary.merged, map(Summary.of, blocks, weights)).columns(label, borrow=borrow)

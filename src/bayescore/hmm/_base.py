@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.estimator import all_or_nothing
@@ -59,7 +58,7 @@ _COMMON_DOC = """
         Go on from the fitted values, if there are any.
     random_state : int or NumPy generator, optional
     n_jobs : int, optional
-        Threads, which share out whole sequences. The results do not depend on it.
+        Threads, which share out the sequences. The results do not depend on it.
     verbose : bool
         Show a progress bar.
 
@@ -227,10 +226,7 @@ class BaseHMM(Queries):
         if self._placed(given):
             return
         n_states, rows = self.n_components, data.sample_rows()
-        sample, chain = (
-            data.block(rows),
-            np.vstack([parameters["transmat"], parameters["startprob"]]),
-        )
+        sample, chain = data.sample, np.vstack([parameters["transmat"], parameters["startprob"]])
         views = self._views(sample, generator)
         # The default priors keep what the sample happens to lack from being impossible.
         cautious = replace(setting, inference="map", fixed=list(given), priors={})
@@ -250,7 +246,7 @@ class BaseHMM(Queries):
                 fits[each, (each + shift) % n_states] = np.bincount(labels, own, n_states)
             return linear_sum_assignment(fits, maximize=True)[1][labels]
 
-        settled = n_states == 1 or (data.known is not None and data.known.min() >= 0)
+        settled = n_states == 1 or data.all_known()
         for attempt in range(1 if settled and "weights" not in parameters else self.n_init):
             labels = guess_states(data, rows, views, chain, attempt, generator)
             labels = suited(labels) if hinted and data.known is None else labels
@@ -305,7 +301,8 @@ class BaseHMM(Queries):
         Parameters
         ----------
         X : array or data frame of shape (n_rows, n_columns), or (n_rows,)
-            One row a step. NaN is a missing cell.
+            One row a step. NaN is a missing cell. A memory map, a table's columns or a Dask
+            collection is read a block at a time, and so are such ``y`` and ``covariates``.
         y : array of shape (n_rows,), optional
             The known states, and -1 where they are unknown.
         lengths : array of int, optional
@@ -320,12 +317,13 @@ class BaseHMM(Queries):
                 delattr(self, "covariate_names_in_")
             data = self._data(X, y, lengths, covariates)
             named = warm and hasattr(self, "feature_names_in_")
-            validate_data(self, X, reset=not named, skip_check_array=True, ensure_2d=False)
+            self._name_columns(X, data, reset=not named)
             self.n_features_in_ = data.n_columns
             if (names := column_names(covariates)) is not None:
                 self.covariate_names_in_ = names
             setting, parameters, given = self._plan(data, warm)
-            fingerprint, shared = pool.later(data.fingerprint), pool.later(data.shared_fingerprint)
+            fingerprint = pool.later(lambda: data.fingerprint(pool))
+            shared = pool.later(lambda: data.shared_fingerprint(pool))
             best = self._search(data, setting, parameters, given, pool, progress)
             self._adopt(best.learner.model, setting.structure)
             self._record(best, data)

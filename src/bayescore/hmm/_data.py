@@ -4,61 +4,79 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import add, and_, or_
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Matrix
-from bayescore._core.rows import as_table, column_names
+from bayescore._core.arrays import Indices
+from bayescore._core.rows import column_names
+from bayescore._core.stored import Stored, as_stored
 from bayescore._core.validation import as_floats, check_finite
-from bayescore._core.workers import blocks
+from bayescore._core.workers import Workers, blocks
 from bayescore.distributions._family import Block, Columns
-from bayescore.distributions._moments import summarise
+from bayescore.distributions._moments import Summary
+from bayescore.inference._cells import Cells
 from bayescore.inference._sequences import Sequences
-from bayescore.inference._table import Cells, canonical, is_short_column, seen_fingerprint
+from bayescore.inference._table import canonical, is_short_column, seen_fingerprint
+from bayescore.inference._views import AnyRows, Reshaped, as_matrix, survey
 
 _CELLS = 2**17
 _SAMPLE_RUNS, _RUN_LENGTH = 100, 200
 
 
-def check_known_states(y: ArrayLike | None, n_rows: int, n_states: int) -> np.ndarray | None:
-    """One state a row, or -1. None if no state is known."""
+def _states(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), -1, values) if values.dtype.kind == "f" else values
+
+
+def check_known_states(y: Any, n_rows: int, n_states: int) -> AnyRows | None:
+    """One state a row, or else -1 or a stored NaN. None if no state is known."""
     if y is None:
         return None
-    states = np.asarray(y)
-    if np.ma.isMaskedArray(y) or states.dtype.kind not in "iu":
-        states = as_floats("y", y)
-        states = np.where(np.isnan(states), -1, states)
-    if states.shape not in [(n_rows,), (n_rows, 1)]:
-        hint = " These look like lengths: pass lengths=..." if states.sum() == n_rows else ""
+    given: Any = as_stored(y)
+    if given is None:
+        given = np.asarray(y)
+        if np.ma.isMaskedArray(y) or given.dtype.kind not in "iu":
+            given = _states(as_floats("y", y))
+    if given.shape not in [(n_rows,), (n_rows, 1)]:
+        lengths = isinstance(given, np.ndarray) and given.sum() == n_rows
         raise ValueError(
             f"y must have a known state, or -1, for each of {n_rows} rows; got shape "
-            f"{states.shape}.{hint}"
+            f"{given.shape}.{' These look like lengths: pass lengths=...' if lengths else ''}"
         )
-    states = states.reshape(n_rows)
-    if (bad := (states < -1) | (states >= n_states) | (states != states.round())).any():
-        row = bad.argmax()
-        raise ValueError(
-            f"y must hold states from 0 to {n_states - 1}, or -1 where unknown; got {states[row]} "
-            f"at row {row}."
-        )
-    return states.astype(np.min_scalar_type(-n_states)) if states.max() >= 0 else None
+    known = Reshaped(given, (n_rows,)) if isinstance(given, Stored) else given.reshape(n_rows)
+
+    def largest(rows: slice) -> int:
+        states = _states(known[rows])
+        if (bad := (states < -1) | (states >= n_states) | (states != states.round())).any():
+            raise ValueError(
+                f"y must hold states from 0 to {n_states - 1}, or -1 where unknown; got "
+                f"{states[bad.argmax()]} at row {rows.start + bad.argmax()}."
+            )
+        return int(states.max())
+
+    if survey(known, largest, max, blocks(n_rows, _CELLS)) < 0:
+        return None
+    return known if isinstance(known, Stored) else known.astype(np.min_scalar_type(-n_states))
 
 
 def check_covariates(
-    covariates: ArrayLike | None, n_rows: int, names: Any = None, name: str = "covariates"
-) -> Matrix:
-    """A finite matrix, which has no columns if there are no covariates."""
+    covariates: Any, n_rows: int, names: Any = None, name: str = "covariates"
+) -> AnyRows:
+    """A finite matrix of floats, which has no columns if there are no covariates."""
     if covariates is None:
         return np.empty((n_rows, 0))
-    found = column_names(covariates)
+    given, found = as_matrix(covariates, name), column_names(covariates)
     if names is not None and found is not None and list(found) != list(names):
         raise ValueError(f"{name} must have the columns {list(names)}; got {list(found)}.")
-    table = as_floats(name, as_table(covariates, name))
+    stored = isinstance(given, Stored)
+    table = Reshaped(given, given.shape, np.float64) if stored else as_floats(name, given)
     if len(table) != n_rows:
         raise ValueError(f"{name} must have {n_rows} rows; got {len(table)}.")
-    check_finite(name, table, found)
+    pieces = blocks(n_rows, _CELLS // table.shape[1] + 1)
+    survey(
+        table, lambda rows: check_finite(name, table[rows], found, first=rows.start), or_, pieces
+    )
     return table
 
 
@@ -66,10 +84,10 @@ def check_covariates(
 class Data(Cells):
     """``values`` keep their type, so that 10⁸ symbols of one byte are never 800 MB."""
 
-    values: np.ndarray
-    covariates: Matrix
+    values: AnyRows
+    covariates: AnyRows
     sequences: Sequences
-    known: np.ndarray | None = None
+    known: AnyRows | None = None
     n_lags: int = 0
     names: Any = None
 
@@ -77,9 +95,10 @@ class Data(Cells):
         self.n_rows, self.n_columns = self.values.shape
         self.n_covariates = self.n_lags * self.n_columns + self.covariates.shape[1]
         self.pieces = blocks(self.n_rows, _CELLS // self.n_columns + 1)
-        self.has_gaps = self.values.dtype.kind == "f" and check_finite(
-            "X", self.values, self.names, gaps=True
-        )
+        self.has_gaps = self._find_gaps()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "sample"}
 
     def positions(self, rows: Indices) -> tuple[Indices, Indices]:
         """Each row's step in its sequence, and that sequence's length."""
@@ -91,19 +110,46 @@ class Data(Cells):
         """A row that lacks any of its lags is blank."""
         if not self.n_lags:
             return Block(self.values[rows], self.covariates[rows] if self.n_covariates else None)
-        rows = np.arange(*rows.indices(self.n_rows)) if isinstance(rows, slice) else rows
-        earlier = np.maximum(rows[:, None] - np.arange(1, self.n_lags + 1), 0)
-        lags = self.values[earlier].reshape(len(rows), -1).astype(np.float64)
-        lags[self.positions(rows)[0] < self.n_lags] = np.nan
-        values = self.values[rows].astype(np.float64)
+        if isinstance(rows, slice):
+            start, stop, _ = rows.indices(self.n_rows)
+            first = max(start - self.n_lags, 0)
+            numbers, near = np.arange(start, stop), self.values[first:stop]
+        else:
+            numbers, near, first = rows, self.values, 0
+        steps = near[np.maximum(numbers[:, None] - np.arange(self.n_lags + 1), 0) - first]
+        values = steps[:, 0].astype(np.float64)
+        lags = steps[:, 1:].reshape(len(numbers), -1).astype(np.float64)
+        lags[self.positions(numbers)[0] < self.n_lags] = np.nan
         values[np.isnan(lags).any(axis=1)] = np.nan
         return Block(values, np.hstack([lags, self.covariates[rows]]))
 
-    def blocks(self) -> Iterator[Block]:
-        return map(self.block, self.pieces)
+    def states(self, rows: slice | Indices) -> np.ndarray | None:
+        """The known states, and -1 for the rest."""
+        if isinstance(self.known, Stored):
+            return _states(self.known[rows]).astype(np.intp)
+        return None if self.known is None else self.known[rows]
+
+    def read(self, rows: slice) -> tuple[Block, np.ndarray | None]:
+        return self.block(rows), self.states(rows)
+
+    def all_known(self) -> bool:
+        def part(rows: slice) -> bool:
+            return bool(np.min(self.states(rows)) >= 0)  # type: ignore[arg-type]
+
+        return self.known is not None and survey(self.known, part, and_, self.pieces)
 
     def columns(self) -> Columns:
-        return summarise((block.floats() for block in self.blocks()), self.label)
+        total = self.survey(lambda rows: Summary.of(self.block(rows).floats()), Summary.merged)
+        return total.columns(self.label)
+
+    def covariate_columns(self) -> Columns:
+        """Of the lags and covariates, in the rows that have a value."""
+
+        def part(rows: slice) -> Summary:
+            block = self.block(rows)
+            return Summary.of(np.asarray(block.covariates)[~block.blank()])
+
+        return self.survey(part, Summary.merged).columns("Covariate {}".format, borrow=False)
 
     def sample_rows(self) -> Indices:
         """Up to 20,000 rows, in runs spread evenly over the data."""
@@ -113,25 +159,30 @@ class Data(Cells):
         return (firsts[:, None] + np.arange(_RUN_LENGTH)).ravel()
 
     @cached_property
+    def sample(self) -> Block:
+        return self.block(self.sample_rows())
+
+    @cached_property
     def n_observed(self) -> int:
         """The rows that bear on the likelihood."""
         if not (self.has_gaps or self.n_lags):
             return self.n_rows
-        return self.n_rows - sum(int(block.blank().sum()) for block in self.blocks())
+        return self.n_rows - self.survey(lambda rows: int(self.block(rows).blank().sum()), add)
 
-    def fingerprint(self) -> str:
+    def _contents(self, pool: Workers | None) -> Iterator[np.ndarray]:
+        """On a spare thread of ``pool``, this ends when the fit does."""
+        return (self.block(rows).values for rows in (pool or Workers()).while_wanted(self.pieces))
+
+    def fingerprint(self, pool: Workers | None = None) -> str:
         """A digest of what the evidence is a density of: the values, and any known states."""
         digest = hashlib.sha256()
-        for block in self.blocks():
-            digest.update(canonical(block.values, self.has_gaps or self.n_lags > 0).data)
-        for rows in self.pieces:
-            if self.known is not None:
-                digest.update(self.known[rows].astype("<i8").data)
+        for values in self._contents(pool):
+            digest.update(canonical(values, self.has_gaps or self.n_lags > 0).data)
+        for rows in self.pieces if self.known is not None else ():
+            digest.update(np.asarray(self.states(rows), "<i8", order="C").data)
         return digest.hexdigest()
 
-    def shared_fingerprint(self) -> str | None:
+    def shared_fingerprint(self, pool: Workers | None = None) -> str | None:
         """The digest by which other families know these rows, if it may not be ``fingerprint``."""
         needed = is_short_column(self.values) or self.n_observed < self.n_rows
-        if not needed or self.known is not None:
-            return None
-        return seen_fingerprint(block.values for block in self.blocks())
+        return seen_fingerprint(self._contents(pool)) if needed and self.known is None else None

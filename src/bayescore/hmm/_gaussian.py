@@ -40,7 +40,7 @@ class WithCovariances(BaseHMM):
             size = 16 * self.n_components * data.n_columns**2
             require_memory(size, "A covariance matrix a state", "Use covariance_type='diag'.")
         summary, rows = super()._summary(data), data.sample_rows()
-        local = tightness(data, rows, data.block(rows).floats(), summary["columns"].variance)
+        local = tightness(data, rows, data.sample.floats(), summary["columns"].variance)
         return summary | {"variance_floor": floor, "tightness": local}
 
 

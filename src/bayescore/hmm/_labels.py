@@ -13,9 +13,9 @@ def _alike(model: Model, data: Data) -> list[Indices]:
     """The sets of states that no prior, fixed value, structural zero or known state tells apart."""
     n = len(model.start.values)
     named = np.zeros(n + 1)
-    if data.known is not None:
-        for rows in data.pieces:
-            named[data.known[rows]] = data.known[rows] + 1.0
+    for known in map(data.states, data.pieces):
+        if known is not None:
+            named[known] = known + 1.0
     arrays = [named[:n], model.start.assumption(), *model.family.assumptions()]
     traits = np.hstack([array.reshape(n, -1) for array in arrays])
     return interchangeable(traits, model.transitions.assumption())

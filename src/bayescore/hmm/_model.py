@@ -9,10 +9,11 @@ from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
 from bayescore._core.workers import Workers
 from bayescore._native import chain as native
 from bayescore.distributions._dirichlet import Probabilities
-from bayescore.distributions._family import Family
+from bayescore.distributions._family import Block, Family
 from bayescore.hmm._data import Data
 from bayescore.inference._passes import Expectations, Passes
 from bayescore.inference._sequences import Emissions
+from bayescore.inference._spans import Spans
 
 PROBABILITIES = ("startprob", "transmat", "emissionprob", "weights")
 
@@ -45,25 +46,32 @@ class Model:
             self.family.drawn(counts.statistics, generator),
         )
 
-    def emissions(self, data: Data) -> Emissions:
-        def evaluate(rows: slice, room: Matrix) -> Matrix | Lookup:
-            table = self.family.log_density(data.block(rows), room)
-            if data.known is None:
-                return table
-            if isinstance(table, Lookup):
-                table = table.table.take(table.picks, axis=0, out=room)
-            labelled = np.flatnonzero(data.known[rows] >= 0)
-            cells = labelled, data.known[rows][labelled]
-            kept = table[cells]
-            table[labelled] = -np.inf
-            table[cells] = kept
+    def _evaluate(self, rows: tuple[Block, np.ndarray | None], room: Matrix) -> Matrix | Lookup:
+        block, known = rows
+        table = self.family.log_density(block, room)
+        if known is None:
             return table
+        if isinstance(table, Lookup):
+            table = table.table.take(table.picks, axis=0, out=room)
+        labelled = np.flatnonzero(known >= 0)
+        cells = labelled, known[labelled]
+        kept = table[cells]
+        table[labelled] = -np.inf
+        table[cells] = kept
+        return table
 
-        return evaluate
+    def emissions(self, data: Data) -> Emissions:
+        return lambda rows, room: self._evaluate(data.read(rows), room)
 
     def passes(self, data: Data, pool: Workers) -> Passes:
+        """For answers with a value for each row."""
         chain = self.start.effective(), self.transitions.effective()
         return Passes(*chain, self.emissions(data), data.sequences, pool)
+
+    def spans(self, data: Data, pool: Workers) -> Spans:
+        """For totals."""
+        chain = self.start.effective(), self.transitions.effective()
+        return Spans(*chain, data.sequences, data.read, self._evaluate, data.values, pool)
 
     def walk(self, first: Vector, last: np.ndarray, generator: np.random.Generator) -> Indices:
         """Simulate states. A sequence starts from ``first`` and ends at a row marked ``last``."""
@@ -94,8 +102,12 @@ class BaumWelch:
     def gather(self) -> tuple[float, Expectations]:
         """The E step, with the log likelihood alone."""
         family, data = self.model.family, self.data
-        return self.model.passes(data, self.pool).expectations(
-            lambda rows, weights: family.statistics(data.block(rows), weights), family.merge
+        if family.holds_rows:
+            return self.model.passes(data, self.pool).expectations(
+                lambda rows, weights: family.statistics(data.block(rows), weights), family.merge
+            )
+        return self.model.spans(data, self.pool).expectations(
+            lambda rows, weights: family.statistics(rows[0], weights), family.merge
         )
 
     def expect(self) -> tuple[float, Expectations]:
@@ -103,7 +115,7 @@ class BaumWelch:
         return value + self.model.penalty(), expectations
 
     def objective(self) -> float:
-        return self.model.passes(self.data, self.pool).log_likelihood() + self.model.penalty()
+        return self.model.spans(self.data, self.pool).log_likelihood() + self.model.penalty()
 
     def updated(self, statistics: Expectations) -> Self:
         model = Model(

@@ -98,30 +98,33 @@ class OnlineFilter:
     def _advance(self, data: Data, out: Matrix | None) -> None:
         model, tables = self._chain()
         n_states, n_lags = self._carry.shape[1], len(self._recent)
-        joined = data
-        if n_lags:
-            values = np.vstack([self._recent, data.values])
-            before = (n_lags, 0)
+        # The first rows of all have no lags to be joined to, and may be too many to load.
+        joined, skip = data, n_lags if self.n_rows else 0
+        if skip:
+            values = np.vstack([self._recent, data.values[:]])
+            before, known = (n_lags, 0), data.states(slice(None))
             joined = Data(
                 values,
-                np.pad(data.covariates, (before, (0, 0))),
+                np.pad(data.covariates[:], (before, (0, 0))),
                 Sequences(np.array([len(values)]), n_states),
-                None if data.known is None else np.pad(data.known, before, constant_values=-1),
+                None if known is None else np.pad(known, before, constant_values=-1),
                 n_lags,
             )
         emissions, carry = model.emissions(joined), tables.first_carry()
         carry[:, :n_states] = self._carry
         run = Run(
             tables,
-            lambda rows, room: emissions(slice(rows.start + n_lags, rows.stop + n_lags), room),
+            lambda rows, room: emissions(slice(rows.start + skip, rows.stop + skip), room),
             data.sequences,
             slice(0, data.n_rows),
             carry=carry,
+            ongoing=True,
         )
         for segment in run.forward():
             run.sweep.filtered(filtered := run.room(segment) if out is None else out[segment])
         self._carry, self.probabilities = run.carries[-1][:, :n_states], filtered[-1].copy()
-        self._recent = joined.values[joined.n_rows - n_lags :].astype(np.float64)
+        latest = data.values[max(data.n_rows - n_lags, 0) :]
+        self._recent = np.vstack([self._recent[len(latest) :], latest], dtype=np.float64)
         self.log_likelihood += run.log_probability
         self.n_rows += data.n_rows
 

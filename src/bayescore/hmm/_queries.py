@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import as_table, column_names
+from bayescore._core.rows import column_names, record_columns
+from bayescore._core.stored import Stored
 from bayescore._core.validation import Seed, as_floats, as_generator, check_count
 from bayescore._core.workers import workers
 from bayescore.distributions import Predictive
@@ -25,6 +26,7 @@ from bayescore.hmm._model import Model
 from bayescore.hmm._online import Forecast, OnlineFilter, simulate
 from bayescore.inference._passes import BestPath, Passes
 from bayescore.inference._sequences import ImpossibleSequenceError, Sequences, sequence_ends
+from bayescore.inference._views import as_matrix
 
 MaybeArray = ArrayLike | None
 
@@ -96,15 +98,26 @@ class Queries(BaseEstimator, ABC):
     def _data(
         self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
     ) -> Data:
-        values, n_states = as_table(X, "X"), check_count("n_components", self.n_components)
+        values, n_states = as_matrix(X, "X"), check_count("n_components", self.n_components)
+        inputs = check_covariates(
+            covariates, len(values), getattr(self, "covariate_names_in_", None)
+        )
+        width = values.shape[1] * (1 + self._n_lags()) + inputs.shape[1]
         return Data(
             values,
-            check_covariates(covariates, len(values), getattr(self, "covariate_names_in_", None)),
-            Sequences(sequence_ends(lengths, len(values)), n_states),
+            inputs,
+            Sequences(sequence_ends(lengths, len(values)), n_states, width),
             check_known_states(y, len(values), n_states),
             self._n_lags(),
-            column_names(X),
+            column_names(values if isinstance(values, Stored) else X),
         )
+
+    def _name_columns(self, X: ArrayLike, data: Data, *, reset: bool) -> None:
+        """Record the names of the columns, or check them."""
+        if isinstance(data.values, Stored):
+            record_columns(self, data.values, reset=reset)
+        else:
+            validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
 
     def _match_covariates(self, family: Family, found: int, name: str = "covariates") -> None:
         needed = family.n_covariates - self._n_lags() * family.n_columns
@@ -118,7 +131,7 @@ class Queries(BaseEstimator, ABC):
         names = getattr(self, "covariate_names_in_", None)
         table = check_covariates(covariates, n_rows, names, name)
         self._match_covariates(model.family, table.shape[1], name)
-        return table
+        return np.asarray(table)
 
     def _match(self, data: Data, family: Family) -> None:
         self._check_values(data, family)
@@ -134,7 +147,7 @@ class Queries(BaseEstimator, ABC):
     ) -> Data:
         data = self._data(X, y, lengths, covariates)
         if hasattr(self, "feature_names_in_"):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            self._name_columns(X, data, reset=False)
         self._match(data, model.family)
         return data
 
@@ -156,9 +169,13 @@ class Queries(BaseEstimator, ABC):
         covariates: MaybeArray = None,
     ) -> float:
         """Return the log probability of X and of any known states; -inf if they are impossible."""
+        model = self._fitted_model()
+        return self._log_likelihood(model, self._checked(model, X, y, lengths, covariates))
+
+    def _log_likelihood(self, model: Model, data: Data) -> float:
         try:
-            with self._passes(X, y, lengths, covariates) as passes:
-                return passes.log_likelihood()
+            with workers(self.n_jobs) as pool:
+                return model.spans(data, pool).log_likelihood()
         except ImpossibleSequenceError:
             return -math.inf
 
@@ -265,7 +282,7 @@ class Queries(BaseEstimator, ABC):
         np.matmul(filtered[:-1], model.transitions.values, out=weights[1:])
         weights[data.sequences.starts] = model.start.values
         if not data.n_lags:
-            return model.family.marginal(weights, data.covariates, int(index))
+            return model.family.marginal(weights, np.asarray(data.covariates), int(index))
         inputs = np.asarray(data.block(slice(None)).covariates)
         rows = np.flatnonzero(~np.isnan(inputs).any(axis=1))
         predictive = model.family.marginal(weights[rows], inputs[rows], int(index))
@@ -329,8 +346,9 @@ class Queries(BaseEstimator, ABC):
     ) -> tuple[float, int, int]:
         setting = Setting(fixed=self._fixed(), structure=self._zeros())
         model = self._model(self._fitted_model().parameters(), setting)
-        n_rows = max(self._checked(model, X, y, lengths, covariates).n_observed, 1)
-        return -2 * self.score(X, y, lengths=lengths, covariates=covariates), model.n_free(), n_rows
+        data = self._checked(model, X, y, lengths, covariates)
+        deviance = -2 * self._log_likelihood(self._fitted_model(), data)
+        return deviance, model.n_free(), max(data.n_observed, 1)
 
     def _zeros(self) -> dict[str, Matrix]:
         """Values whose zeros are structural, and not merely learned."""

@@ -12,7 +12,6 @@ from bayescore._core.memory import require_memory
 from bayescore._core.validation import check_count
 from bayescore.distributions._covariance import diagonal_covariances
 from bayescore.distributions._family import Block, Columns, Family, Setting, shaped
-from bayescore.distributions._moments import summarise
 from bayescore.distributions._regression import GaussianRegression, resolution
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
@@ -49,10 +48,7 @@ class _WithCoefficients(BaseHMM):
             lags = ", or n_lags above 0" if hasattr(self, "n_lags") else ""
             raise ValueError(f"{type(self).__name__} needs covariates={lags}.")
         summary = super()._summary(data)
-        used = (np.asarray(block.covariates)[~block.blank()] for block in data.blocks())
-        covariates = summarise(
-            (rows for rows in used if len(rows)), "Covariate {}".format, borrow=False
-        )
+        covariates = data.covariate_columns()
         coef = np.zeros((data.n_columns, data.n_covariates))
         pooled = {"coef": coef, "level": summary["columns"].mean}
         return summary | {"covariates": covariates, "pooled": pooled}
@@ -127,7 +123,7 @@ class GaussianRegressionHMM(_WithCoefficients, WithCovariances):
 
     def _summary(self, data: Data) -> dict[str, Any]:
         summary, rows = super()._summary(data), data.sample_rows()
-        sample = data.block(rows)
+        sample = data.sample
         (mean, variance), (origin, sizes) = summary["columns"], summary["covariates"]
         scaled = (sample.covariates - origin) / np.sqrt(sizes)
         weights, residuals = _residuals(

@@ -59,7 +59,8 @@ def guess_states(
     ``chain`` has the starting transition matrix, and under it the start probabilities.
     """
     transmat, n_states = chain[:-1], len(chain) - 1
-    known = np.full(len(rows), -1) if data.known is None else data.known[rows].astype(np.intp)
+    given = data.states(rows)
+    known = np.full(len(rows), -1) if given is None else given.astype(np.intp)
     if attempt == 0 and len(np.unique(known[known >= 0])) == n_states:
         return known
     steps, lengths = data.positions(rows)

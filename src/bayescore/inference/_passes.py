@@ -53,7 +53,7 @@ class Expectations(NamedTuple):
     statistics: Any
 
 
-def _merger(merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Expectations]:
+def merger(merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Expectations]:
     return lambda a, b: Expectations(a[0] + b[0], a[1] + b[1], merge(a[2], b[2]))
 
 
@@ -124,16 +124,11 @@ class Passes:
         out: Matrix | None = None,
     ) -> tuple[float, Expectations]:
         """Smooth, and lend each segment's probabilities to ``statistics``."""
-        sequences, both = self._sequences, _merger(merge)
+        both = merger(merge)
 
         def segments(run: Run) -> Iterator[Expectations]:
-            later = np.zeros(sequences.n_states)
-            for segment in run.backward():
-                weights = run.room(segment) if out is None else out[segment]
-                counts = run.sweep.smooth(later, weights)
-                later = weights[0].copy()
-                starts = weights.take(sequences.within(sequences.starts, segment), axis=0)
-                yield Expectations(np.add.reduce(starts), counts, statistics(segment, weights))
+            for segment, weights, starts, counts in run.smoothed(out=out):
+                yield Expectations(starts, counts, statistics(segment, weights))
 
         return self._total(lambda run, _: reduce(both, segments(run)), both)
 
@@ -147,7 +142,7 @@ class Passes:
 
         ``statistics`` gets each segment, its states, room for rows × states, and a generator.
         """
-        sequences, both, n = self._sequences, _merger(merge), self._shape[1]
+        sequences, both, n = self._sequences, merger(merge), self._shape[1]
         several = len(sequences.groups) > 1
         entropy = generator.integers(2**63, size=2).tolist() if several else []
 

@@ -25,6 +25,8 @@ class PoissonRegression(Regression):
     v, E log p(y) = y u - exp(u + v / 2) - log y!, so the bound is in closed form.
     """
 
+    holds_rows = True
+
     def __init__(
         self, n_components: int, coef: ArrayLike, intercept: ArrayLike, setting: Setting
     ) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -88,18 +89,26 @@ class Mixture:
         log_densities, counts = native.normalise(logs, self.weights.logs(), weight)
         return Assigned(log_densities, logs, counts)
 
-    def totals(self, table: Table, rows: slice) -> Totals:
-        block, weight = table.block(rows), table.weights(rows)
-        log_densities, shares, counts = self.assign(block, weight)
-        require_possible(log_densities, table, rows)
-        statistics = self.family.statistics(block, shares)
-        return Totals(weighted_sum(log_densities, weight), counts, statistics, self.family)
+    def totals(self, table: Table, pool: Workers) -> Totals:
+        """The E step."""
+
+        def part(rows: slice) -> tuple:
+            block, weight = table.block(rows), table.weights(rows)
+            log_densities, shares, counts = self.assign(block, weight)
+            require_possible(log_densities, table, rows)
+            return weighted_sum(log_densities, weight), counts, family.statistics(block, shares)
+
+        def merge(first: tuple, second: tuple) -> tuple:
+            return first[0] + second[0], first[1] + second[1], family.merge(first[2], second[2])
+
+        family = self.family
+        return Totals._make((*pool.scan(part, merge, table.pieces, over=table.values), family))
 
     def log_likelihood(self, table: Table, pool: Workers) -> float:
         def part(rows: slice) -> float:
             return weighted_sum(self.assign(table.block(rows)).log_densities, table.weights(rows))
 
-        return pool.total(part, float.__add__, table.pieces)
+        return pool.scan(part, add, table.pieces, over=table.values)
 
     def updated(self, totals: Totals) -> Self:
         weights = self.weights.updated(totals.counts)
@@ -121,8 +130,7 @@ class MixtureLearner:
     pool: Workers
 
     def gather(self) -> Totals:
-        model, table = self.model, self.table
-        return self.pool.total(lambda rows: model.totals(table, rows), Totals.merged, table.pieces)
+        return self.model.totals(self.table, self.pool)
 
     def expect(self) -> tuple[float, Totals]:
         totals = self.gather()
@@ -150,7 +158,7 @@ class MixtureLearner:
         table, sets = self.table, self.model.alike() if sets is None else sets
         if not sets:
             return 0.0
-        gram = self.pool.total(products, lambda first, second: first + second, table.pieces)
+        gram = self.pool.scan(products, add, table.pieces, over=table.values)
         halves = np.diag(gram) / 2
         overlaps = np.exp(np.minimum(gram - halves - halves[:, None], 0))
         return float(sum(_gains(overlaps, sets)))

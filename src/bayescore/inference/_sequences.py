@@ -6,11 +6,12 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bayescore._core.arrays import Indices, Lookup, Matrix
+from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
 from bayescore._core.workers import Workers, blocks
 from bayescore._native import chain
 
@@ -21,6 +22,7 @@ Emissions = Callable[[slice, Matrix], Matrix | Lookup]
 # In rows × states. A group's arrays stay in cache; a segment's take at most 16 MB each.
 _GROUP_CELLS = 2**17
 _SEGMENT_CELLS = 2**21
+_FIRST_MARGIN, _SPAN_ROWS_A_STATE = 128, 2048
 
 # Small sweeps, of up to 6 MB, outlast their call for the next one.
 _SPARE: deque[chain.Sweep] = deque(maxlen=2)
@@ -54,26 +56,57 @@ def sequence_ends(lengths: ArrayLike | None, n_rows: int) -> Indices:
 
 
 class Sequences:
-    """Rows cut between sequences into groups, and each thread's room to work on them."""
+    """Rows cut between sequences into groups, and each thread's room to work on them.
 
-    def __init__(self, ends: Indices, n_states: int) -> None:
+    ``width`` is how many values are read for a row. Wide rows come fewer at a time.
+    """
+
+    def __init__(self, ends: Indices, n_states: int, width: int = 1) -> None:
         self.ends, self.n_states = ends, n_states
         self.starts = np.concatenate([[0], ends[:-1]])
         self.n_rows = int(ends[-1])
-        size = max(_GROUP_CELLS // n_states, 1)
+        self._width, cells = width, max(n_states, width // 8)
+        size = max(_GROUP_CELLS // cells, 1)
         long = ends - self.starts >= size
         closes = long | np.concatenate([long[1:] | (ends[1:] // size > ends[:-1] // size), [True]])
         stops = ends[closes].tolist()
         self.groups = list(map(slice, [0, *stops[:-1]], stops))
         # The second limit returns to Python, and so to Ctrl-C, several times a second.
-        self._whole = max(min(_SEGMENT_CELLS // n_states, 2**28 // n_states**2), 1)
+        self._whole = max(min(_SEGMENT_CELLS // cells, 2**28 // n_states**2), 1)
         self._piece = min(size // 4 + 1, self._whole)
+        self._span = max(2 * size, _SPAN_ROWS_A_STATE * n_states)
         self._rooms = threading.local()
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Sequences, (self.ends, self.n_states, self._width)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The groups, with each that is too long to hold cut evenly."""
+        spans = []
+        for rows in self.groups:
+            length = rows.stop - rows.start
+            count = math.ceil(length / self._span) if self._long(rows) else 1
+            spans += blocks(rows.stop, math.ceil(length / count), rows.start)
+        return spans
+
+    def margins(self) -> Iterator[int]:
+        """Ever more rows to read beside a cut, while a pass from each state is still cheap."""
+        size = _FIRST_MARGIN
+        while size <= min(self._span // (2 * self.n_states), self._whole):
+            yield size
+            size *= 4
+
+    def is_cut(self, row: int) -> bool:
+        """Whether a sequence has rows on both sides of the boundary before this row."""
+        return row > 0 and self.ends[self.ends.searchsorted(row)] != row
+
+    def _long(self, rows: slice) -> bool:
+        return bool(rows.stop - rows.start > self._whole)
 
     def segments(self, rows: slice) -> list[slice]:
         """A group too long to hold is run twice anyway, so its pieces may as well fit in cache."""
-        whole = rows.stop - rows.start <= self._whole
-        return [rows] if whole else blocks(rows.stop, self._piece, rows.start)
+        return blocks(rows.stop, self._piece, rows.start) if self._long(rows) else [rows]
 
     def sweep(self, n_rows: int) -> chain.Sweep:
         """Kept from group to group, as fresh pages would cost as much as the passes."""
@@ -116,7 +149,8 @@ class Run:
 
     Only one segment's results are held. A backward pass gets the earlier ones again from the
     carries that were saved between them, so memory does not grow as rows × states.
-    Given a ``carry``, the rows are the middle of one sequence, and the last carry leads on.
+    Given a ``carry``, the rows begin in the middle of a sequence. If ``ongoing``, the last row does
+    not end it, and the last carry leads on.
     """
 
     def __init__(
@@ -128,13 +162,14 @@ class Run:
         *,
         best: bool = False,
         carry: Matrix | None = None,
+        ongoing: bool = False,
         pool: Workers | None = None,
     ) -> None:
         self._tables, self._emissions, self._sequences = tables, emissions, sequences
         self._best, self._pool = best, pool or Workers()
         self._segments = sequences.segments(rows)
         self._shares: list[float] = []
-        self._ongoing = carry is not None
+        self._ongoing = ongoing
         self.carries = [tables.first_carry() if carry is None else carry]
         self.sweep = sequences.sweep(self._segments[0].stop - rows.start)
 
@@ -169,6 +204,24 @@ class Run:
         ):
             self._advance(segment, carry)
             yield segment
+
+    def smoothed(
+        self, beyond: Callable[[], Vector | None] = lambda: None, out: Matrix | None = None
+    ) -> Iterator[tuple[slice, Matrix, Vector, Matrix]]:
+        """Yield each segment from the last, its probabilities, and its start and transition counts.
+
+        After the forward pass, ``beyond`` gives the next row's probabilities, if it is in the same
+        sequence.
+        """
+        sequences, later = self._sequences, None
+        for segment in self.backward():
+            if later is None and (later := beyond()) is None:
+                later = np.zeros(sequences.n_states)
+            weights = self.room(segment) if out is None else out[segment]
+            counts = self.sweep.smooth(later, weights)
+            later = weights[0].copy()
+            starts = weights.take(sequences.within(sequences.starts, segment), axis=0)
+            yield segment, weights, np.add.reduce(starts), counts
 
     @property
     def log_probability(self) -> float:

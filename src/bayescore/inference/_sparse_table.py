@@ -12,7 +12,8 @@ from sklearn.utils.validation import validate_data
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.validation import place
 from bayescore.distributions._family import Block, Columns
-from bayescore.inference._table import Table, canonical, frequencies, not_counts
+from bayescore.inference._cells import not_counts
+from bayescore.inference._table import Table, canonical, frequencies
 
 
 class SparseTable(Table):

@@ -1,9 +1,11 @@
 """The rows that a model with a latent class is given: checked once, converted a block at a time."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from operator import add, and_, iadd
 from typing import Any, Self
 
 import numpy as np
@@ -11,82 +13,18 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import _check_frame, sample_indices
-from bayescore._core.validation import as_floats, check_finite, per_row, place, unmasked
-from bayescore._core.workers import blocks
+from bayescore._core.rows import _check_frame, record_columns, sample_indices
+from bayescore._core.stored import Stored, as_stored
+from bayescore._core.validation import as_floats, check_amounts, per_row, unmasked
+from bayescore._core.workers import Workers, add_each, blocks
 from bayescore.distributions._family import Block, Columns
-from bayescore.distributions._moments import summarise
+from bayescore.distributions._moments import Summary
+from bayescore.inference._cells import Cells
+from bayescore.inference._views import AnyRows, Kept, Reshaped, survey
 
 _CELLS, _LEAST_ROWS, _CELLS_A_COLUMN = 2**17, 128, 32
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2**22
 _SHARED_ROWS, _DIGEST_CELLS = 2**22, 2**14
-
-
-def not_counts(values: Matrix) -> np.ndarray:
-    return (values < 0) | (values > np.floor(values))
-
-
-class Cells:
-    """What can be asked of values of any type, whether or not their rows are independent."""
-
-    values: np.ndarray
-    n_columns: int
-    has_gaps: bool
-    names: Any
-    pieces: list[slice]
-
-    def label(self, column: int) -> str:
-        return f"Column {int(column) if self.names is None else str(self.names[column])!r} of X"
-
-    @cached_property
-    def largest_count(self) -> float:
-        """The largest value, or infinity unless all are whole numbers from zero up."""
-        values = self.values
-        if values.dtype.kind != "f":
-            # Read as unsigned, a negative number is larger than any other, so one pass does.
-            largest = int(values.view(values.dtype.str.replace("i", "u")).max())
-            signed = values.dtype.kind == "i"
-            return np.inf if signed and largest > np.iinfo(values.dtype).max else float(largest)
-        if any(not_counts(values[rows]).any() for rows in self.pieces):
-            return np.inf
-        return float(np.fmax.reduce(values, axis=None, initial=0))
-
-    def dense(self, rows: slice | Indices) -> Matrix:
-        """A float64 copy of some rows."""
-        return np.array(self.values[rows], np.float64, order="C")
-
-    def _row_totals(self, rows: slice) -> tuple[Indices, Vector]:
-        """How many gaps each row has, and the sum of its other cells."""
-        values = self.dense(rows)
-        return np.isnan(values).sum(axis=1), np.nansum(values, axis=1)
-
-    def require_totals(self, trials: int | None) -> None:
-        """Rows of counts add up to ``trials``, or without it have no gap unless they are blank."""
-        for rows in self.pieces if trials or self.has_gaps else ():
-            gaps, totals = self._row_totals(rows)
-            if trials is None and (bad := (gaps > 0) & (gaps < self.n_columns)).any():
-                raise ValueError(
-                    f"Row {rows.start + bad.argmax()} of X is partly missing, so its total is "
-                    "unknown. Set n_trials, or make the whole row NaN."
-                )
-            if trials and (bad := (totals > trials) | ((totals < trials) & (gaps == 0))).any():
-                raise ValueError(
-                    f"Row {rows.start + bad.argmax()} of X adds up to {totals[bad][0]:g}, but "
-                    f"n_trials={trials}. Leave n_trials as None if totals differ."
-                )
-
-    def _first_not_count(self, most: float) -> tuple[float, str] | None:
-        for rows in self.pieces:
-            values = self.dense(rows)
-            if (bad := not_counts(values) | (values > most)).any():
-                row, column = np.argwhere(bad)[0]
-                return self.values[rows][row, column], place(rows.start + row, column, self.names)
-        return None
-
-    def require_counts(self, what: str, most: float = 2.0**53) -> None:
-        if self.largest_count > most and (found := self._first_not_count(most)):
-            value, where = found
-            raise ValueError(f"X must hold {what}, or NaN where missing; got {value} at {where}.")
 
 
 @dataclass
@@ -97,12 +35,12 @@ class Table(Cells):
     user's table, if some were left out.
     """
 
-    values: np.ndarray
+    values: AnyRows
     n_components: int
-    weight: Vector | None = None
+    weight: AnyRows | None = None
     covariates: Matrix | None = None
     names: Any = None
-    origin: Indices | None = None
+    origin: AnyRows | None = None
 
     def __post_init__(self) -> None:
         self.n_rows, self.n_columns = self.values.shape
@@ -112,11 +50,10 @@ class Table(Cells):
         self.pieces = blocks(
             self.n_rows, max(cells // (self.width + self.n_components), _LEAST_ROWS)
         )
-        self.total_weight = float(self.n_rows if self.weight is None else self.weight.sum())
-
-    def _find_gaps(self) -> bool:
-        floats = self.values.dtype.kind == "f"
-        return floats and check_finite("X", self.values, self.names, gaps=True)
+        self.total_weight = float(self.n_rows)
+        if (weight := self.weight) is not None:
+            pieces = blocks(self.n_rows, _CELLS)
+            self.total_weight = survey(weight, lambda rows: float(weight[rows].sum()), add, pieces)
 
     @property
     def width(self) -> int:
@@ -127,69 +64,120 @@ class Table(Cells):
         return Block(self.values[rows], None if self.covariates is None else self.covariates[rows])
 
     def weights(self, rows: slice | Indices) -> Vector | None:
-        return None if self.weight is None else self.weight[rows]
+        return None if self.weight is None else np.ascontiguousarray(self.weight[rows])
 
     def row_number(self, row: int) -> int:
-        return int(row if self.origin is None else self.origin[row])
+        return int(row if self.origin is None else self.origin[row : row + 1][0])
 
     def take(self, rows: Indices) -> Self:
+        """These rows, in memory."""
         values = self.values[rows]
         covariates = None if self.covariates is None else self.covariates[rows]
-        origin = rows if self.origin is None else self.origin[rows]
+        # To trace stored rows further back would cost a pass, and a sample of them has no need.
+        origin = self.origin[rows] if isinstance(self.origin, np.ndarray) else rows
         return replace(
             self, values=values, covariates=covariates, weight=self.weights(rows), origin=origin
         )
 
-    def telling(self) -> np.ndarray:
+    def telling(self, rows: slice) -> np.ndarray:
         """Which rows have both a weight and a value. The others bear on no likelihood."""
-        kept = np.ones(self.n_rows, bool) if self.weight is None else self.weight > 0
-        for rows in self.pieces if self.has_gaps else ():
-            kept[rows] &= ~self.block(rows).blank()
-        return kept
+        size = len(range(*rows.indices(self.n_rows)))
+        kept = np.ones(size, bool) if self.weight is None else self.weight[rows] > 0
+        return kept & ~self.block(rows).blank() if self.has_gaps else kept
+
+    def numbers(self, marks: Callable[[slice], np.ndarray]) -> Kept:
+        """The numbers of the rows that are marked, found in one pass and not held."""
+        step = max(_CELLS // (8 * self.width), 1)
+
+        def counts(rows: slice) -> list[int]:
+            kept = marks(rows)
+            return np.add.reduceat(kept, np.arange(0, len(kept), step), dtype=np.intp).tolist()
+
+        found = survey(self.values, counts, iadd, blocks(self.n_rows, 8 * step))
+        return Kept(None, marks, np.cumsum([0, *found]), step)
+
+    @cached_property
+    def telling_rows(self) -> Kept:
+        return self.numbers(self.telling)
+
+    @property
+    def n_telling(self) -> int:
+        return len(self.telling_rows) if self.has_gaps or self.weight is not None else self.n_rows
+
+    @cached_property
+    def seen_weights(self) -> tuple[float, Vector]:
+        """The weight of the rows that have any value, and of those that have each column's."""
+
+        def part(rows: slice) -> tuple:
+            seen, weight = ~np.isnan(self.values[rows]), self.weights(rows)
+            weight = np.ones(len(seen)) if weight is None else weight
+            return float(weight @ seen.any(axis=1)), weight @ seen
+
+        if not self.has_gaps:
+            return self.total_weight, np.full(self.n_columns, self.total_weight)
+        return self.survey(part, add_each)
 
     def informative(self) -> Self:
         """The ``telling`` rows, of which there must be some."""
         if not self.total_weight:
             raise ValueError("Every sample_weight is zero; at least one must be positive.")
-        if not (kept := self.telling()).any():
+        if not self.n_telling:
             raise ValueError("X has no value to learn from: every row is missing.")
-        return self if kept.all() else self.take(np.flatnonzero(kept))
+        if self.n_telling == self.n_rows:
+            return self
+        if not isinstance(self.values, Stored):
+            return self.take(self.telling_rows[:])
+        origin = self.telling_rows
+        weight = None if self.weight is None else origin.of(self.weight)
+        return replace(self, values=origin.of(self.values), weight=weight, origin=origin)
 
     def sample(self, generator: np.random.Generator | None = None) -> Self:
-        """Up to 20,000 rows, or fewer if they are wide: at random, or else evenly spaced."""
+        """In memory, up to 20,000 rows, or fewer if wide: at random, or else evenly spaced."""
         size = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // self.width, 20 * self.n_components))
         if size >= self.n_rows:
-            return self
+            return self.take(np.arange(self.n_rows)) if isinstance(self.values, Stored) else self
         if generator is None:
             return self.take(np.linspace(0, self.n_rows - 1, size).astype(np.intp))
         return self.take(sample_indices(self.n_rows, size, generator))
 
     def columns(self) -> Columns:
-        values = (self.block(rows).floats() for rows in self.pieces)
-        return summarise(values, self.label, weights=map(self.weights, self.pieces))
+        def part(rows: slice) -> Summary:
+            return Summary.of(self.block(rows).floats(), self.weights(rows))
+
+        return self.survey(part, Summary.merged).columns(self.label)
 
     def _contents(self) -> Iterator[np.ndarray]:
-        return (canonical(self.values[rows], self.has_gaps) for rows in self.pieces)
+        return (canonical(self.values[rows], self.has_gaps) for rows in self._reads())
 
-    def fingerprint(self) -> str:
-        """A digest of what the evidence is a density of. Without weights, it is an HMM's too."""
-        digest = hashlib.sha256()
-        for part in self._contents():
+    def fingerprint(self, pool: Workers | None = None) -> str:
+        """A digest of what the evidence is a density of. Without weights, it is an HMM's too.
+
+        On a spare thread of ``pool``, it ends when the fit does.
+        """
+        digest, parts = hashlib.sha256(), self._contents()
+        if (weight := self.weight) is not None:
+            weights = (canonical(weight[rows], False) for rows in blocks(self.n_rows, _CELLS))
+            parts = chain(parts, weights)
+        for part in (pool or Workers()).while_wanted(parts):
             digest.update(part.data)
-        if self.weight is not None:
-            digest.update(canonical(self.weight, False).data)
         return digest.hexdigest()
 
-    def shared_fingerprint(self) -> str | None:
+    def shared_fingerprint(self, pool: Workers | None = None) -> str | None:
         """The digest by which other families know these rows, if it may not be ``fingerprint``."""
-        if not isinstance(self.values, np.ndarray):
+        if not isinstance(self.values, AnyRows):
             return None
-        pieces, weight = [self.values[rows] for rows in self.pieces], self.weight
-        needed = self.has_gaps and has_blank_rows(pieces)
+        weight, wanted = self.weight, (pool or Workers()).while_wanted
+
+        def pieces() -> Iterator[np.ndarray]:
+            return (self.values[rows] for rows in wanted(self._reads()))
+
         if weight is None:
-            needed = needed or is_short_column(self.values)
+            needed = is_short_column(self.values)
         else:
-            needed = needed or not weight.all() or bool((weight == 1).all())
+            parts = wanted(blocks(self.n_rows, _CELLS))
+            limits = np.array([(w.min(), w.max()) for w in map(weight.__getitem__, parts)])
+            needed = not limits.all() or bool((limits == 1).all())
+        needed = needed or (self.has_gaps and has_blank_rows(pieces()))
         return seen_fingerprint(pieces, weight) if needed else None
 
 
@@ -197,30 +185,44 @@ def has_blank_rows(pieces: Iterable[np.ndarray]) -> bool:
     return any(np.isnan(piece[np.isnan(piece[:, 0])]).all(axis=1).any() for piece in pieces)
 
 
-def is_short_column(values: np.ndarray) -> bool:
+def is_short_column(values: AnyRows) -> bool:
     """Whether it is worth a second digest, to be known as the targets of a regression."""
     return values.shape[1] == 1 and len(values) <= _SHARED_ROWS
 
 
-def seen_fingerprint(pieces: Iterable[np.ndarray], weight: Vector | None = None) -> str:
+def _seen(
+    pieces: Iterable[np.ndarray], weight: AnyRows | None
+) -> Iterator[tuple[Matrix, Vector | None]]:
+    """The canonical rows that have a value and a weight, with their weights, a few at a time."""
+    start = 0
+    for piece in pieces:
+        own = None if weight is None else weight[start : (start := start + len(piece))]
+        for rows in blocks(len(piece), _DIGEST_CELLS // piece.shape[1] + 1):
+            values = canonical(piece[rows], True)
+            kept = ~np.isnan(values).all(axis=1)
+            if own is not None:
+                kept &= own[rows] > 0
+            yield values if kept.all() else values[kept], None if own is None else own[rows][kept]
+
+
+def seen_fingerprint(
+    pieces: Iterable[np.ndarray] | Callable[[], Iterable[np.ndarray]], weight: AnyRows | None = None
+) -> str:
     """A digest of the rows that have a value and a weight.
 
     It is that of a ``Table`` of those rows or, for one column, that of a regression on it.
+    Given a function that yields the pieces, it reads them again and does not hold their weights.
     """
-    digest, start, n_seen, width, weights = hashlib.sha256(), 0, 0, 0, []
-    for piece in pieces:
-        width = piece.shape[1]
-        for rows in blocks(len(piece), _DIGEST_CELLS // width + 1):
-            values = canonical(piece[rows], True)
-            kept = ~np.isnan(values).all(axis=1)
-            if weight is not None:
-                kept &= (own := weight[start : start + len(values)]) > 0
-                weights.append(own[kept])
-            digest.update((values if kept.all() else values[kept]).data)
-            start, n_seen = start + len(values), n_seen + int(kept.sum())
-    if any((part != 1).any() for part in weights):
-        for part in weights:
-            digest.update(canonical(part, False).data)
+    digest, n_seen, width, weighted, held = hashlib.sha256(), 0, 0, False, []
+    for values, own in _seen(pieces() if callable(pieces) else pieces, weight):
+        digest.update(values.data)
+        n_seen, width = n_seen + len(values), values.shape[1]
+        weighted = weighted or (own is not None and bool((own != 1).any()))
+        if not callable(pieces):
+            held.append(own)
+    if weighted:
+        for own in (own for _, own in _seen(pieces(), weight)) if callable(pieces) else held:
+            digest.update(canonical(np.asarray(own), False).data)
     elif width == 1:
         ones = np.ones(_DIGEST_CELLS, "<f8")
         for done in range(0, n_seen, _DIGEST_CELLS):
@@ -244,18 +246,47 @@ def frequencies(sample_weight: ArrayLike | None, n_rows: int) -> Vector | None:
     return None if (weight == 1).all() else weight
 
 
+def _stored_frequencies(sample_weight: Any, n_rows: int) -> AnyRows | None:
+    """As ``frequencies``, without a new vector."""
+    if (given := as_stored(sample_weight)) is None or given.shape != (n_rows,):
+        if given is not None:
+            sample_weight = np.broadcast_to(0.0, given.shape)  # for the error
+        elif np.ndim(sample_weight) == 0:
+            one = frequencies(sample_weight, 1)
+            return None if one is None else np.broadcast_to(one, n_rows)
+        return frequencies(sample_weight, n_rows)
+    weight = Reshaped(given, given.shape, np.float64)
+
+    def all_ones(rows: slice) -> bool:
+        check_amounts("sample_weight", part := weight[rows], rows.start)
+        return bool((part == 1).all())
+
+    return None if survey(weight, all_ones, and_, blocks(n_rows, _CELLS)) else weight
+
+
 def check_table(
     estimator: Any,
-    X: ArrayLike,
+    X: Any,
     n_components: int,
-    sample_weight: ArrayLike | None = None,
+    sample_weight: Any = None,
     *,
     reset: bool,
+    load: bool = True,
 ) -> Table:
-    """Numbers in their own type, or NaN. Records, or checks against, the estimator's columns."""
-    _check_frame(X)
-    values = validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
-    if values.dtype.kind not in "biuf":
-        values = as_floats("X", values)
-    weight = frequencies(sample_weight, len(values))
+    """Numbers in their own type, or NaN. Records, or checks against, the estimator's columns.
+
+    Stored rows stay where they are, unless the model must ``load`` them.
+    """
+    values: AnyRows
+    # A memory map already serves as an array.
+    if (stored := None if load and isinstance(X, np.ndarray) else as_stored(X)) is None:
+        _check_frame(X)
+        values = validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
+        if values.dtype.kind not in "biuf":
+            values = as_floats("X", values)
+    else:
+        record_columns(estimator, stored, reset=reset)
+        values = np.asarray(stored) if load else stored
+    check = _stored_frequencies if isinstance(values, Stored) else frequencies
+    weight = check(sample_weight, len(values))
     return Table(values, n_components, weight, names=getattr(estimator, "feature_names_in_", None))

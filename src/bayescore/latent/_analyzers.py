@@ -54,7 +54,7 @@ def first_labels(
         return np.argmin([(np.square(points - mean) * seen).sum(axis=1) for mean in means], axis=0)
     if attempt % 4 == 2:  # k-means cannot part components that cross at one centre
         return np.abs(points @ points[generator.integers(len(points), size=n)].T).argmax(axis=1)
-    return cluster(points, n, generator, sample.weights, seen if sample.has_gaps else None)
+    return cluster(points, n, generator, sample.weights(), seen if sample.has_gaps else None)
 
 
 def first_parts(
@@ -64,7 +64,7 @@ def first_parts(
     found, d = [], sample.n_columns
     for k in range(n_components):
         own = labels == k if (labels == k).any() else np.ones(len(labels), bool)
-        values, weights = sample.values[own], sample.weights[own]
+        values, weights = sample.values[own], sample.weights()[own]
         mean = share(weights @ np.nan_to_num(values), weights @ ~np.isnan(values))
         rows = Table.of(values, weights).standardised(mean, np.ones(d))
         found.append((mean, principal(rows, n_factors, pool), weights.sum()))
@@ -92,17 +92,16 @@ class Analyzers:
 
     @cached_property
     def totals(self) -> Totals:
-        table, log_weights = self.table, self.weights.logs()
+        parts, log_weights = self.parts, self.weights.logs()
 
-        def gather(rows: slice) -> Totals:
-            logs, shares, posteriors = assign(self.parts, log_weights, table.block(rows))
-            weights = table.useful_weights[rows]
+        def gather(values: Matrix, weights: Vector) -> Totals:
+            logs, shares, posteriors = assign(parts, log_weights, values)
             return float(weights @ logs), list(map(statistics, posteriors, shares * weights))
 
         def merge(first: Totals, second: Totals) -> Totals:
             return first[0] + second[0], list(map(Statistics.merged, first[1], second[1]))
 
-        return self.pool.total(gather, merge, table.pieces)
+        return self.table.scan(self.pool, gather, merge)
 
     def objective(self) -> float:
         value = self.totals[0] + self.table.log_jacobian + self.weights.penalty()

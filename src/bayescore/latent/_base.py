@@ -4,6 +4,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, as_finite, as_generator, check_count, check_number
 from bayescore._core.workers import workers
 from bayescore.inference._em import Climb
+from bayescore.inference._responsibilities import weighted_sum
 from bayescore.latent._table import Table
 
 
@@ -63,11 +65,14 @@ class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         results = [np.empty((table.n_rows, *shape)) for shape in shapes]
 
         def write(rows: slice) -> None:
-            for result, part in zip(results, function(table.block(rows)), strict=True):
-                result[rows] = part
+            start = rows.start
+            for values, _ in table.blocks(rows):
+                for result, part in zip(results, function(values), strict=True):
+                    result[start : start + len(values)] = part
+                start += len(values)
 
         with workers(self.n_jobs) as pool:
-            pool.each(write, table.pieces)
+            pool.each(write, table.reads())
         return results
 
     def _finite_by_blocks(
@@ -76,7 +81,7 @@ class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         """The same, but a row whose answer overflows is an error."""
         quiet = np.errstate(over="ignore", invalid="ignore")(function)
         results = self._by_blocks(table, quiet, *shapes)
-        for rows, result in itertools.product(table.pieces, results):
+        for rows, result in itertools.product(table.reads(), results):
             if not (finite := np.isfinite(result[rows])).all():
                 raise ValueError(
                     f"Row {rows.start + np.argwhere(~finite)[0, 0]} of X is too far from the "
@@ -110,16 +115,20 @@ class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.converged_ = run.converged
         self.log_evidence_, self.evidence_kind_ = run.value, "lower bound" if bound else "BIC"
         if not bound:
-            self.log_evidence_ -= self._n_free() * math.log(table.useful_weights.sum()) / 2
+            self.log_evidence_ -= self._n_free() * math.log(table.useful_weight) / 2
 
     def _logs(self, table: Table) -> Vector:
         density = self._density()
         return self._by_blocks(table, lambda values: (density(values),), ())[0]
 
     def _total(self, X: ArrayLike, sample_weight: ArrayLike | None) -> tuple[float, Table]:
-        table = self._table(X, sample_weight)
-        kept = table.weights > 0
-        return float(table.weights[kept] @ self._logs(table)[kept]), table
+        table, density = self._table(X, sample_weight), self._density()
+
+        def part(values: Matrix, weights: Vector) -> float:
+            return weighted_sum(density(values), weights)
+
+        with workers(self.n_jobs) as pool:
+            return table.scan(pool, part, add), table
 
     def score_samples(self, X: ArrayLike) -> Vector:
         """Return the log density of each row's observed cells."""
@@ -132,7 +141,7 @@ class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean over the rows of their log density."""
         total, table = self._total(X, sample_weight)
-        return total / float(table.weights.sum())
+        return total / table.source.total_weight
 
     def aic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """Return -2 log likelihood + 2 p, for p free parameters."""
@@ -141,4 +150,4 @@ class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def bic(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """Return -2 log likelihood + p log n, where n counts the rows that have a value."""
         total, table = self._total(X, sample_weight)
-        return -2 * total + self._n_free() * math.log(table.useful_weights.sum() or 1)
+        return -2 * total + self._n_free() * math.log(table.useful_weight or 1)

@@ -124,7 +124,7 @@ class BayesianPCA(FactorModel):
         width, best = self.n_components, None
         if width is None:
             # Too few components would leave so much noise that none might seem worth keeping.
-            likely = likely_dimension(table, table.useful_weights.sum(), problem.floor, pool)
+            likely = likely_dimension(table, table.useful_weight, problem.floor, pool)
             width = max(_FIRST_WIDTH, likely + _MARGIN)
         width = min(width, most)
         while True:

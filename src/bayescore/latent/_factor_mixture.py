@@ -121,9 +121,9 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
             )
 
     def _require_room(self, table: Table, n_components: int, n_factors: int) -> None:
-        d, rows, size = table.n_columns, table.pieces[0].stop, (n_factors + 1) ** 2
+        d, rows, size = table.n_columns, table.block_rows, (n_factors + 1) ** 2
         floats = d * (2 * rows + 8 * n_factors) + size * (8 * d + 2 * rows * table.has_gaps)
-        floats *= n_components * min(count_workers(self.n_jobs), len(table.pieces))
+        floats *= n_components * min(count_workers(self.n_jobs), len(table.reads()))
         job = f"A mixture of {n_components:,} components of {d:,} columns"
         require_memory(floats, job, "Lower n_components or n_factors.")
 
@@ -161,17 +161,17 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
         n, generator = self.n_components, as_generator(self.random_state)
         units = table.centre, table.scale, self.variance_floor
         given = Given.of(self, (n, self.n_factors), *units, tied=(self.noise_type == "tied", False))
-        rows = np.flatnonzero(table.useful_weights)
+        rows = table.source.telling_rows
         size = max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // table.n_columns), 20 * n)
         rows = rows[sample_indices(len(rows), size, generator)]
-        sample = Table.of(table.block(rows), table.weights[rows])
+        sample = Table.of(table.block(rows), table.weights(rows))
         for attempt in range(self.n_init if n > 1 and given.mean is None else 1):
             labels = first_labels(sample, n, given.mean, attempt, generator)
             parts = first_parts(sample, labels, n, self.n_factors, pool)
             yield list(map(given.over, parts, range(n)))
 
     def _learn(self, table: Table, pool: Workers, progress: Progress) -> Climb:
-        n_rows = int(max(np.count_nonzero(table.useful_weights), table.useful_weights.sum()))
+        n_rows = table.n_useful
         if self.n_factors >= table.n_columns or n_rows < max(self.n_components, 2):
             raise ValueError(
                 f"X, with n_samples={n_rows} and n_features={table.n_columns}, is too small for "

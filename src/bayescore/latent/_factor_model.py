@@ -85,7 +85,8 @@ class FactorModel(LatentTransformer):
         Parameters
         ----------
         X : array or data frame of shape (n_rows, n_columns)
-            NaN is a missing cell.
+            NaN is a missing cell. A memory map, a table's columns or a Dask collection is read a
+            block at a time, with its weights.
         y : ignored
         sample_weight : array of shape (n_rows,), optional
             How many times each row was seen.
@@ -98,8 +99,8 @@ class FactorModel(LatentTransformer):
         warm = self._point() if self.warm_start and hasattr(self, "components_") else None
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             table = Table.checked(self, X, sample_weight, reset=warm is None)
-            fingerprint = pool.later(table.source.fingerprint)
-            shared = pool.later(table.source.shared_fingerprint)
+            fingerprint = pool.later(lambda: table.source.fingerprint(pool))
+            shared = pool.later(lambda: table.source.shared_fingerprint(pool))
             run = self._learn(table, warm, pool, progress)
             self.data_fingerprint_, self._shared_fingerprint = fingerprint(), shared()
         name = type(self).__name__
@@ -111,7 +112,7 @@ class FactorModel(LatentTransformer):
 
     def _require_room(self, table: Table, n_factors: int) -> None:
         d, size = table.n_columns, (n_factors + 1) ** 2
-        block, threads = table.pieces[0].stop, min(count_workers(self.n_jobs), len(table.pieces))
+        block, threads = table.block_rows, min(count_workers(self.n_jobs), len(table.reads()))
         floats = 20 * d * (n_factors + 1) + threads * 6 * block * d
         floats += table.has_gaps * size * ((8 + 2 * threads) * d + 4 * threads * block)
         require_memory(floats, f"{n_factors:,} factors of {d:,} columns", "Lower n_components.")
@@ -200,8 +201,7 @@ class FactorModel(LatentTransformer):
 
 def most_factors(table: Table, n_components: int | None) -> int:
     """How many factors leave any noise. An error if ``n_components`` is more."""
-    weights, n_columns = table.useful_weights, table.n_columns
-    n_rows = max(int(np.count_nonzero(weights)), int(weights.sum()))
+    n_rows, n_columns = table.n_useful, table.n_columns
     if n_components is not None and n_components >= n_columns:
         raise ValueError(
             f"n_components={n_components} must be less than the columns of X, n_features="

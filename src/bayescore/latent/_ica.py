@@ -36,7 +36,7 @@ _RESOLVED = 1e-27  # the same for float64's own rounding, if the rows are read a
 
 
 def _complete(table: Table) -> Table:
-    for rows in table.pieces if table.has_gaps else ():
+    for rows in table.reads() if table.has_gaps else ():
         if len(gaps := np.argwhere(np.isnan(table.values[rows]))):
             where = place(rows.start + gaps[0, 0], gaps[0, 1], table.source.names)
             raise ValueError(
@@ -50,7 +50,7 @@ def _complete(table: Table) -> Table:
 
 def _usual_spread(centred: Table) -> float:
     """The median squared distance of the rows from their middle, which outliers do not move."""
-    rows = np.flatnonzero(centred.weights)
+    rows = np.flatnonzero(centred.weights())
     some = centred.block(rows[:: len(rows) // 256 + 1])
     distances = np.square(some - np.median(some, axis=0)).sum(axis=1)
     return float(np.median(distances[distances > 0])) if distances.any() else math.inf
@@ -133,7 +133,7 @@ class ICA(LatentTransformer):
 
     def _axes(self, table: Table, pool: Workers) -> tuple[Principal, bool]:
         """Set the mean, scale and noise. Return the sources' span, and if the noise is floored."""
-        n, d = int(np.count_nonzero(table.weights)), table.n_columns
+        n, d = table.source.n_telling, table.n_columns
         k = min(self.n_components or d, d, n)
         size = (table.n_rows + 8 * d + 40 * k) * k
         require_memory(size, f"ICA of {k:,} sources in {n:,} rows", "Lower n_components.")
@@ -212,10 +212,10 @@ class ICA(LatentTransformer):
     ) -> Climb:
         centred = table.standardised(self.mean_, self.scale_)
         whitener = span.axes / np.sqrt(span.variances)
-        rows, total = np.empty((table.n_rows, self.n_components_)), float(table.weights.sum())
-        pool.each(lambda part: np.matmul(centred.block(part), whitener, rows[part]), table.pieces)
+        rows, total = np.empty((table.n_rows, self.n_components_)), table.useful_weight
+        pool.each(lambda part: np.matmul(centred.block(part), whitener, rows[part]), table.reads())
         run = self._search(
-            White(rows, table.weights, total, pool), self._only_start(span), choices, progress
+            White(rows, table.weights(), total, pool), self._only_start(span), choices, progress
         )
         self._adopt(run.learner, span)
         rest = np.log(span.variances).sum()
@@ -237,8 +237,8 @@ class ICA(LatentTransformer):
         choices, warm = self._choices(), self.warm_start and hasattr(self, "components_")
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             table = _complete(Table.checked(self, X, sample_weight, reset=not warm))
-            fingerprint = pool.later(table.source.fingerprint)
-            shared = pool.later(table.source.shared_fingerprint)
+            fingerprint = pool.later(lambda: table.source.fingerprint(pool))
+            shared = pool.later(lambda: table.source.shared_fingerprint(pool))
             span, floored = self._axes(table, pool)
             run = self._learn(table, span, choices, pool, progress)
             self._record(run, table)

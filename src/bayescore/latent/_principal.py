@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh, lapack, qr
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.scale import check_scale
 from bayescore._core.workers import Workers, add_each, blocks
 from bayescore._native import dense
 from bayescore.distributions._family import Columns
+from bayescore.inference._views import Result
 from bayescore.latent._table import Table
 
 SMALL = 1024  # the largest side of a table whose square is formed
@@ -18,28 +19,42 @@ _SLAB = 512  # rows or columns in a product that adds to such a square
 _SPARE_AXES, _POWER_STEPS = 8, 4
 
 
-def _weighted(table: Table, rows: slice, columns: slice = slice(None)) -> Matrix:
+def _weighted(values: Matrix, weights: Vector, has_gaps: bool) -> Matrix:
     """A block times the roots of its weights, with the column's mean, zero, in its gaps."""
-    values, weights = table.block(rows, columns), table.weights[rows]
-    if table.has_gaps:
+    if has_gaps:
         values = np.where(np.isnan(values), 0.0, values)
     return values if (weights == 1).all() else values * np.sqrt(weights)[:, None]
 
 
-def _sums(pool: Workers, function: Callable[[slice], tuple], parts: list[slice]) -> tuple:
-    return pool.total(function, add_each, parts)
+def _scan(
+    table: Table, pool: Workers, function: Callable[[Matrix], Result], merge: Callable = add_each
+) -> Result:
+    """The total of a function of the ``_weighted`` blocks."""
+    return table.scan(pool, lambda *block: function(_weighted(*block, table.has_gaps)), merge)
 
 
 def _scatter(table: Table, pool: Workers) -> tuple[Matrix, Vector]:
     """The lower triangle of the scatter about the table's centre, and the sum of the rows."""
 
-    def part(rows: slice) -> tuple[Matrix, Vector]:
-        values, square = _weighted(table, rows), np.zeros((table.n_columns,) * 2)
+    def part(values: Matrix, weights: Vector) -> tuple:
+        values, square = (
+            _weighted(values, weights, table.has_gaps),
+            np.zeros((values.shape[1],) * 2),
+        )
         dense.gram(values, square, transpose=True)
         with np.errstate(over="ignore", invalid="ignore"):  # the caller names the column
-            return square, np.sqrt(table.weights[rows]) @ values
+            return square, np.sqrt(weights) @ values
 
-    return _sums(pool, part, blocks(table.n_rows, _SLAB))
+    return table.scan(pool, part, add_each, _SLAB)
+
+
+def _heavy_rows(table: Table) -> Indices:
+    """A slab's worth, evenly spaced among the rows whose weight is not slight."""
+    if (source := table.source).weight is None:
+        return np.arange(0, table.n_rows, table.n_rows // _SLAB + 1)
+    least = source.survey(lambda rows: float(table.weights(rows).max()), max) / 1e3
+    heavy = source.numbers(lambda rows: table.weights(rows) >= least)
+    return heavy[:: len(heavy) // _SLAB + 1]
 
 
 def _with_constants(mean: Vector, variance: Vector) -> Columns:
@@ -58,12 +73,10 @@ def condensed(table: Table, pool: Workers) -> tuple[Table, Columns] | None:
     if table.has_gaps or table.n_columns > min(SMALL, table.n_rows - 1):
         return None
     # The mean of some rows is near enough for the products to keep their digits.
-    heavy = np.flatnonzero(table.weights >= table.weights.max() / 1e3)
-    some = heavy[:: len(heavy) // _SLAB + 1]
-    origin = Table.of(table.values[some], names=table.source.names).columns().mean
+    origin = Table.of(table.values[_heavy_rows(table)], names=table.source.names).columns().mean
     with np.errstate(over="ignore", invalid="ignore"):
         scatter, sums = _scatter(table.standardised(origin, np.ones(len(origin))), pool)
-        shift = sums / (weight := table.weights.sum())
+        shift = sums / (weight := table.useful_weight)
         covariance = np.tril(scatter / weight - np.outer(shift, shift))
     sd, mean = np.sqrt(np.maximum(np.diag(covariance), 0)), origin + shift
     for column in np.flatnonzero(sd).tolist():
@@ -89,14 +102,19 @@ def _first_basis(table: Table, count: int, pool: Workers) -> tuple[Matrix, int]:
     if table.n_rows > SMALL:
         return np.random.default_rng(0).normal(size=(table.n_columns, count)), _POWER_STEPS
 
+    table, weights = table.loaded(), table.weights()
+
+    def slab(columns: slice) -> Matrix:
+        return _weighted(table.block(slice(None), columns), weights, table.has_gaps)
+
     def part(columns: slice) -> tuple[Matrix]:
         square = np.zeros((table.n_rows,) * 2)
-        dense.gram(_weighted(table, slice(None), columns), square)
+        dense.gram(slab(columns), square)
         return (square,)
 
     slabs = blocks(table.n_columns, _SLAB)
-    scores = _leading(_sums(pool, part, slabs)[0], count)
-    axes = pool.map(lambda columns: _weighted(table, slice(None), columns).T @ scores, slabs)
+    scores = _leading(pool.total(part, add_each, slabs)[0], count)
+    axes = pool.map(lambda columns: slab(columns).T @ scores, slabs)
     spare = np.eye(table.n_columns, count - scores.shape[1])  # if the rows are fewer than that
     return np.hstack([np.vstack(list(axes)), spare]), 0
 
@@ -131,32 +149,30 @@ def principal(table: Table, n_axes: int, pool: Workers) -> Principal:
     keep their digits beside large ones.
     """
 
-    def power(rows: slice) -> tuple[Matrix]:
-        values = _weighted(table, rows)
+    def power(values: Matrix) -> tuple[Matrix]:
         return (values.T @ (values @ basis),)
 
     def root(*parts: Matrix) -> Matrix:
         return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"), np.float64)
 
-    def off_axes(rows: slice) -> tuple[Vector]:
-        values = _weighted(table, rows)
+    def off_axes(values: Matrix) -> tuple[Vector]:
         return (np.square(values - values @ axes @ axes.T).sum(axis=0),)
 
     basis, n_steps = _first_basis(table, min(n_axes + _SPARE_AXES, table.n_columns), pool)
-    basis, weight = _orthonormal(basis), table.useful_weights.sum()
+    basis, weight = _orthonormal(basis), table.useful_weight
     for _ in range(n_steps):
-        basis = _orthonormal(_sums(pool, power, table.pieces)[0])
-    scores = pool.total(lambda rows: root(_weighted(table, rows) @ basis), root, table.pieces)
+        basis = _orthonormal(_scan(table, pool, power)[0])
+    scores = _scan(table, pool, lambda values: root(values @ basis), root)
     _, sizes, turn = np.linalg.svd(scores)
     axes, variances = basis @ turn[:n_axes].T, np.r_[sizes**2, np.zeros(n_axes)][:n_axes] / weight
-    return Principal(axes, variances, _sums(pool, off_axes, table.pieces)[0] / weight)
+    return Principal(axes, variances, _scan(table, pool, off_axes)[0] / weight)
 
 
 def saturated(table: Table, pool: Workers) -> float | None:
     """The log likelihood of centred rows under their own covariance, if cheap and finite."""
     if table.has_gaps or table.n_columns > min(SMALL, table.n_rows - 1):
         return None
-    weight = table.weights.sum()
+    weight = table.useful_weight
     variances = eigh(_scatter(table, pool)[0] / weight, eigvals_only=True)
     if variances[0] <= 1e-13 * variances[-1]:
         return None

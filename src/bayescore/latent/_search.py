@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from bayescore._core.arrays import Indices
 from bayescore._core.progress import Progress
 from bayescore.inference._em import Climb, climb, restart
 from bayescore.latent._factors import Factors
@@ -64,17 +65,29 @@ def _enough(best: Climb, tops: list[float], problem: Problem) -> bool:
     return _leaves_only_chance(best, problem)
 
 
+def _first_seen(table: Table, columns: Indices) -> Indices:
+    """The first few rows with a weight in which each of these columns has a value."""
+
+    def part(rows: slice) -> list[Indices]:
+        seen = ~np.isnan(table.values[rows][:, columns].T) & (table.weights(rows) > 0)
+        return [rows.start + np.flatnonzero(each)[:_SEEN_ROWS] for each in seen]
+
+    def merge(first: list[Indices], second: list[Indices]) -> list[Indices]:
+        return [np.concatenate(pair)[:_SEEN_ROWS] for pair in zip(first, second, strict=True)]
+
+    return np.concatenate(table.source.survey(part, merge))
+
+
 def _sample(problem: Problem) -> Problem | None:
     """Some rows of a long table with gaps, among which every column has values."""
     table = problem.table
-    useful = np.flatnonzero(table.useful_weights)
     size = max(_SAMPLE_CELLS // table.n_columns, _SAMPLE_ROWS)
-    if not table.has_gaps or len(useful) < 4 * size:
+    if not table.has_gaps or len(useful := table.source.telling_rows) < 4 * size:
         return None
-    rows = np.sort(np.random.default_rng(0).choice(useful, size, replace=False))
-    for column in np.flatnonzero((~np.isnan(table.values[rows])).sum(axis=0) < _SEEN_ROWS):
-        rows = np.union1d(rows, useful[~np.isnan(table.values[useful, column])][:_SEEN_ROWS])
-    weights = table.weights[rows]
+    rows = useful[np.sort(np.random.default_rng(0).choice(len(useful), size, replace=False))]
+    if len(rare := np.flatnonzero((~np.isnan(table.values[rows])).sum(axis=0) < _SEEN_ROWS)):
+        rows = np.union1d(rows, _first_seen(table, rare))
+    weights = table.weights(rows)
     few = Table.of(table.values[rows], weights / weights.mean())
     few = few.standardised(problem.centre, problem.scale)
     return replace(problem, table=few, tol=_SAMPLE_TOL, log_jacobian=0.0, n_values=few.values.size)

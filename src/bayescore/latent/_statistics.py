@@ -67,11 +67,10 @@ def statistics(posterior: Posterior, weights: Vector) -> Statistics:
 
 def gather(factors: Factors, table: Table, pool: Workers) -> Statistics:
     """The E step over all rows."""
-    weights = table.useful_weights
-    return pool.total(
-        lambda rows: statistics(factors.posterior(table.block(rows)), weights[rows]),
+    return table.scan(
+        pool,
+        lambda values, weights: statistics(factors.posterior(values), weights),
         Statistics.merged,
-        table.pieces,
     )
 
 

@@ -209,9 +209,11 @@ class BaseMixture(Queries):
         assert best is not None
         return best
 
-    def _table(self, X: ArrayLike, sample_weight: MaybeArray, *, reset: bool) -> Table:
+    def _table(
+        self, X: ArrayLike, sample_weight: MaybeArray, *, reset: bool, load: bool = False
+    ) -> Table:
         self._check_options()
-        table = self._read(X, sample_weight, reset=reset)
+        table = self._read(X, sample_weight, reset=reset, load=load)
         self._check_values(table, None)
         return table
 
@@ -220,8 +222,8 @@ class BaseMixture(Queries):
             table = self._table(X, sample_weight, reset=not warm).informative()
             with workers(self.n_jobs) as pool:
                 setting, pooled, given = self._plan(table, warm)
-                fingerprint = pool.later(table.fingerprint)
-                shared = pool.later(table.shared_fingerprint)
+                fingerprint = pool.later(lambda: table.fingerprint(pool))
+                shared = pool.later(lambda: table.shared_fingerprint(pool))
                 best = self._search(table, setting, pooled, given, pool)
                 self._keep(best, setting, table)
                 model = best.learner.model
@@ -242,7 +244,8 @@ class BaseMixture(Queries):
         Parameters
         ----------
         X : array or data frame of shape (n_rows, n_columns)
-            NaN is a missing cell. Bits and counts may be a SciPy sparse matrix.
+            NaN is a missing cell. Bits and counts may be a SciPy sparse matrix. A memory map, a
+            table's columns or a Dask collection is read a block at a time, with its weights.
         y : ignored
         sample_weight : array of shape (n_rows,), optional
             Frequencies.
@@ -274,7 +277,7 @@ class BaseMixture(Queries):
             return self
         with all_or_nothing(self), workers(self.n_jobs) as pool:
             table, memory = self._table(X, sample_weight, reset=False), self._memory
-            if not table.telling().any():
+            if not table.n_telling:
                 return self
             summary = memory["summary"] | {"structure": self._zeros()}
             summary["columns"] = summary["columns"] and Columns(*summary["columns"])

@@ -131,7 +131,7 @@ class CategoricalMixture(_WithProbabilities):
 
     def _pooled(self, table: Table, setting: Setting, given: Mapping[str, Any]) -> Parameters:
         _require_values(table, given)
-        sizes = np.fmax.reduce(table.values, axis=0, dtype=float, initial=0) + 1
+        sizes = table.column_maxima() + 1
         if self.n_symbols is not None:
             if np.shape(self.n_symbols) not in [(), sizes.shape]:
                 raise ValueError(

@@ -171,7 +171,8 @@ def sample_posterior(
     self._check_options()
     twin, fitted = copy.copy(self), self.__sklearn_is_fitted__()
     twin.inference, twin.random_state = "variational", self._generator(random_state)
-    table = _with_whole_weights(twin._table(X, sample_weight, reset=not fitted).informative())
+    table = twin._table(X, sample_weight, reset=not fitted, load=True)
+    table = _with_whole_weights(table.informative())
     setting, pooled, parameters = twin._plan(table, fitted)
     if not fitted:
         with workers(self.n_jobs) as pool:

@@ -80,9 +80,12 @@ class Queries(DensityMixin, BaseEstimator, ABC):
     def _predictor(self) -> Mixture:
         return self._model(self._parameters(), Setting())
 
-    def _read(self, X: ArrayLike, sample_weight: MaybeArray, *, reset: bool) -> Table:
-        check = check_sparse_table if self._SPARSE and issparse(X) else check_table
-        return check(self, X, self.n_components, sample_weight, reset=reset)
+    def _read(
+        self, X: ArrayLike, sample_weight: MaybeArray, *, reset: bool, load: bool = False
+    ) -> Table:
+        if self._SPARSE and issparse(X):
+            return check_sparse_table(self, X, self.n_components, sample_weight, reset=reset)
+        return check_table(self, X, self.n_components, sample_weight, reset=reset, load=load)
 
     def _checked(self, model: Mixture, X: ArrayLike, sample_weight: MaybeArray = None) -> Table:
         table = self._read(X, sample_weight, reset=False)
@@ -185,10 +188,11 @@ class Queries(DensityMixin, BaseEstimator, ABC):
         table = self._checked(model, X)
         size = table.n_rows * table.n_columns * (2 if return_std else 1)
         require_memory(size, f"A dense copy of {table.n_rows:,} rows", "Impute fewer at a time.")
-        filled = table.dense(slice(None))
+        filled = np.empty((table.n_rows, table.n_columns))
         stds = np.zeros(filled.shape if return_std else 0)
 
         def fill(rows: slice) -> None:
+            filled[rows] = table.dense(rows)
             block = Block(filled[rows])
             if len((cells := block.gaps())[0]):
                 filled[rows][cells], spreads = self._guesses(self._gaps(model, block, table, rows))
