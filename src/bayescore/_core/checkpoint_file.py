@@ -65,6 +65,10 @@ class Checkpoint:
                     "Delete it to start again, or name another",
                 )
 
+    def refusal(self, *reason_and_remedy: str) -> ValueError:
+        """The error for a file that this job cannot use."""
+        return self._records.refusal(*reason_and_remedy)
+
     def names(self) -> list[str]:
         """The names of the values, but for the job's description."""
         every = {**self._records.places, **self._changes}
@@ -134,7 +138,7 @@ class Checkpoint:
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         try:
-            if self._new and kind and issubclass(kind, ValueError | TypeError):
+            if self._new and kind and issubclass(kind, ValueError | TypeError | MemoryError):
                 # Bad input must not leave a checkpoint that refuses the corrected job.
                 self._records.remove()
             else:

@@ -1,5 +1,6 @@
 """Hyperparameters integrated out: their prior, NUTS on the evidence, and the kept draws."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.progress import Progress
 from bayescore._core.validation import as_floats, check_choice, check_count
 from bayescore._core.workers import Workers
 from bayescore.gp._approximate import ApproximateEvidence, covariance
@@ -99,6 +101,53 @@ def _names(space: Space) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+class _Density:
+    """The log posterior of a point of the space. It depends on no earlier point, and pickles.
+
+    So a chain can go on in another process. Every approximation begins where ``start``'s ended.
+    """
+
+    def __init__(
+        self,
+        search: Search,
+        evidence: Callable[[Hyperparameters], Evidence],
+        means: Vector,
+        sds: Vector,
+        start: Vector,
+    ) -> None:
+        self._search, self._evidence, self._means, self._sds = search, evidence, means, sds
+        self._last: dict[bytes, Evidence | None] = {}
+        search.evaluate(lambda: evidence(search.space.at(start)))
+        self._anchor = dict(getattr(evidence, "memory", {}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        search = copy.copy(self._search)
+        search.progress = Progress(False)
+        return vars(self) | {"_search": search, "_last": {}}
+
+    def forget(self) -> None:
+        self._last.clear()
+        (memory := getattr(self._evidence, "memory", {})).clear()
+        memory.update(self._anchor)
+
+    def _at(self, point: Vector) -> Evidence | None:
+        if (key := point.tobytes()) not in self._last:
+            self.forget()
+            search = self._search
+            self._last[key] = search.evaluate(lambda: self._evidence(search.space.at(point)))
+        return self._last[key]
+
+    def __call__(self, point: Vector) -> float:
+        if (found := self._at(point)) is None:
+            return -np.inf
+        return found.value - (((point - self._means) / self._sds) ** 2).sum() / 2
+
+    def gradient(self, point: Vector) -> Vector:
+        found = self._at(point)
+        slope = 0.0 if found is None else self._search.space.slope(found.gradient())
+        return slope - (point - self._means) / self._sds**2
+
+
 def integrate(
     estimator: Any,
     search: Search,
@@ -108,32 +157,16 @@ def integrate(
 ) -> tuple[Trace, HyperparameterDraws]:
     """Sample with the estimator's options. ``evidence`` is for an approximate model's own rows."""
     space, (means, sds) = search.space, log_normals(search.space, estimator.hyperprior)
-    last: dict[bytes, Evidence | None] = {}
-
-    def at(point: Vector) -> Evidence | None:
-        if (key := point.tobytes()) not in last:
-            last.clear()
-            last[key] = search.evaluate(lambda: lesson_evidence(space.at(point)))
-        return last[key]
-
-    def log_density(point: Vector) -> float:
-        found = at(point)
-        return -np.inf if found is None else found.value - (((point - means) / sds) ** 2).sum() / 2
-
-    def gradient(point: Vector) -> Vector:
-        found = at(point)
-        slope = 0.0 if found is None else space.slope(found.gradient())
-        return slope - (point - means) / sds**2
-
     # The evidence's peak may be at a bound, or far out in the prior's tail.
     margin = 1e-3 * np.minimum(space.box[1] - space.box[0], 100)
     start = np.clip(space.point(fitted), means - 3 * sds, means + 3 * sds)
     start = np.clip(start, space.box[0] + margin, space.box[1] - margin)
     search.progress.stage("drawing hyperparameters")
+    density = _Density(search, lesson_evidence, means, sds, start)
     run = nuts(
-        log_density,
+        density,
         start,
-        gradient=gradient,
+        gradient=density.gradient,
         n_draws=estimator.n_draws,
         n_warmup=max(estimator.n_draws // 2, 20),
         max_depth=6,  # which bounds the cost where an evidence has steps, as a t's may
@@ -141,9 +174,9 @@ def integrate(
         bounds=[tuple(ends) for ends in space.box.T],
         names=_names(space),
         random_state=search.generator,
-        n_jobs=1,  # an evidence has the threads, and begins where the last one ended
+        n_jobs=1,  # an evidence has the threads
     )
-    last.clear()
+    density.forget()
     trace = Trace(np.exp(run.draws * space.unit), _names(space))
     trace.stats, trace.info = run.stats, run.info
     del trace.stats["log_density"]  # which is that of other coordinates

@@ -2,15 +2,15 @@
 
 import copy
 import math
-import threading
 from collections.abc import Callable, Collection
-from concurrent.futures import CancelledError
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
+from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.validation import Seed, as_generator, check_choice, check_count
@@ -21,8 +21,11 @@ from bayescore.hmm._labels import Labels
 from bayescore.hmm._model import PROBABILITIES, Model
 from bayescore.hmm._queries import MaybeArray
 from bayescore.inference._passes import Passes
-from bayescore.mcmc._chains import Pace, warned
-from bayescore.mcmc._names import Shapes, spans
+from bayescore.mcmc._chains import chain_generators, warned
+from bayescore.mcmc._checkpoints import opened_for
+from bayescore.mcmc._names import Layout, Shapes, as_bounds, spans
+from bayescore.mcmc._parameter_chain import ParameterChain
+from bayescore.mcmc._run import run_chains
 from bayescore.mcmc._trace import Trace
 
 if TYPE_CHECKING:
@@ -60,83 +63,59 @@ def sweep(
     return log_likelihood, model.drawn(counts, generator)
 
 
-class _Chains:
-    """Chains from one start. Each writes its own part of the draws."""
+class _Sweeps:
+    """What the chains share. The threads go to the chains, or else to the sequences of each."""
 
     def __init__(
-        self, start: Model, data: Data, shapes: Shapes, fixed: Collection[str], labels: Labels
-    ) -> None:
-        self._start, self._data, self._labels = start, data, labels
-        self._shapes, self._spans = shapes, spans(shapes)
-        self._fixed = {name: start.parameters()[name] for name in fixed}
-
-    def _recorded(
         self,
-        model: Model,
+        start: Model,
+        data: Data,
+        shapes: Shapes,
+        fixed: Collection[str],
         pool: Workers,
-        generator: np.random.Generator,
-        pace: Pace,
-        out: Vector,
-    ) -> tuple[float, Model]:
-        """A sweep that writes ``model`` in ``out``, with the path that is drawn from it."""
-        labels, sample = self._labels, np.empty_like(self._labels.rows)
-        path = out[self._spans["states"]] if "states" in self._spans else None
+        n_chains: int,
+    ) -> None:
+        self.start, self.data, self.labels = start, data, Labels(start, data, pool)
+        self.spans, self.fixed = spans(shapes), {name: start.parameters()[name] for name in fixed}
+        # A probability rests if it is structural, alone in its row, or too near 0 or 1 for float64.
+        may_rest = [name for name in shapes if name in (*fixed, *PROBABILITIES, "states")]
+        self.layout = Layout(shapes, as_bounds(None, shapes), may_rest)
+        if data.n_rows * data.sequences.n_states < _THREADED_CELLS:
+            pool = Workers()
+        by_chain = n_chains >= min(pool.count, len(data.sequences.groups))
+        self._n_threads, self.pool = (pool.count, Workers()) if by_chain else (1, pool)
+
+    def threads(self, n_jobs: int | None) -> int:
+        return self._n_threads
+
+
+class _Chain(ParameterChain):
+    first_steps = 1
+
+    def sweep(self, out: Vector | None = None) -> float:
+        """A draw is written with the path that is drawn from it."""
+        shared, model = self.sampled, self.model
+        move = partial(
+            sweep, model, shared.data, shared.pool, self.generator, check=self.pace.check
+        )
+        if out is None:
+            log_likelihood, self.model = move()
+            return log_likelihood
+        labels, sample = shared.labels, np.empty_like(shared.labels.rows)
+        path = out[shared.spans["states"]] if "states" in shared.spans else None
 
         def keep(rows: slice, states: Indices) -> None:
             labels.pick(rows, states, sample)
             if path is not None:
                 path[rows] = states
 
-        result = sweep(model, self._data, pool, generator, keep=keep, check=pace.check)
+        log_likelihood, self.model = move(keep=keep)
         order = labels.order(sample)
-        for name, values in (labels.parameters(model, order) | self._fixed).items():
-            out[self._spans[name]] = values.ravel()
+        for name, values in (labels.parameters(model, order) | shared.fixed).items():
+            out[shared.spans[name]] = values.ravel()
         if path is not None:
             path[:] = order.argsort()[path.astype(np.intp)]
-        return result
-
-    def run(
-        self,
-        generators: list[np.random.Generator],
-        n_warmup: int,
-        n_draws: int,
-        thin: int,
-        pool: Workers,
-        verbose: bool,
-    ) -> Trace:
-        data, n_chains, stopped = self._data, len(generators), threading.Event()
-        draws = np.empty((n_chains, n_draws, sum(map(math.prod, self._shapes.values()))))
-        logs = np.empty((n_chains, n_draws))
-        # The start is no draw, so the first sweep is never recorded.
-        n_sweeps = 1 + n_warmup + n_draws * thin
-        if data.n_rows * data.sequences.n_states < _THREADED_CELLS:
-            pool = Workers()
-        by_chain = n_chains >= min(pool.count, len(data.sequences.groups))
-        outer, inner = (pool, Workers()) if by_chain else (Workers(), pool)
-
-        def work(chain: int) -> None:
-            model, generator, pace = self._start, generators[chain], Pace(progress, stopped, 1)
-            try:
-                for step in range(-n_warmup, n_sweeps - n_warmup):
-                    if step > 0 and step % thin == 0:
-                        at = chain, step // thin - 1
-                        logs[at], model = self._recorded(model, inner, generator, pace, draws[at])
-                    else:
-                        _, model = sweep(model, data, inner, generator, check=pace.check)
-                    pace.skip(1)
-            except BaseException as error:
-                if not (isinstance(error, CancelledError) and stopped.is_set()):
-                    stopped.set()
-                    raise
-
-        with Progress(verbose, n_chains * n_sweeps) as progress:
-            try:
-                outer.total(work, lambda *_: None, range(n_chains), backlog=n_chains)
-            finally:
-                stopped.set()
-        trace = Trace(draws, self._shapes)
-        trace.stats = {"log_likelihood": logs}
-        return trace
+        return log_likelihood
 
 
 def _require_room(shapes: Shapes, n_draws: int) -> None:
@@ -172,6 +151,8 @@ def sample_posterior(
     thin: int = 1,
     keep_states: bool = False,
     random_state: Seed = None,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Draw the parameters from their posterior by Gibbs sampling. The model is not changed.
 
@@ -194,6 +175,9 @@ def sample_posterior(
         Keep each draw's path too, as ``"states"``.
     random_state : int or NumPy generator, optional
         The default is the model's.
+    checkpoint : path, optional
+    client : distributed.Client, optional
+        As for :func:`bayescore.mcmc.metropolis`.
 
     Returns
     -------
@@ -201,31 +185,42 @@ def sample_posterior(
         With a variable for each parameter, such as ``"transmat"``, and
         ``stats["log_likelihood"]``, in which the states are summed out.
     """
-    n_draws, n_chains = check_count("n_draws", n_draws), check_count("n_chains", n_chains)
-    n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
-    check_choice("keep_states", keep_states, (True, False))
-    self._check_options()
-    generator, twin = as_generator(self._seed(random_state)), copy.copy(self)
-    twin.inference, twin.random_state = "variational", generator
-    if fitted := self.__sklearn_is_fitted__():
-        data = self._checked(self._fitted_model(), X, y, lengths, covariates)
-    else:
-        data = self._data(X, y, lengths, covariates)
-    with workers(self.n_jobs) as pool:
-        setting, parameters, given = twin._plan(data, fitted)
-        shapes = {name: parameters[name].shape for name in self._names()}
-        shapes |= {"states": (data.n_rows,)} if keep_states else {}
-        _require_room(shapes, n_chains * n_draws)
-        generators = np.random.default_rng(generator.integers(2**63, size=2)).spawn(n_chains)
-        if fitted:
-            parameters |= _off_zero(parameters, twin._pooled(data, setting, given), setting)
+    with opened_for(self, locals()) as job:
+        n_draws, n_chains = check_count("n_draws", n_draws), check_count("n_chains", n_chains)
+        n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
+        check_choice("keep_states", keep_states, (True, False))
+        self._check_options()
+        generator, twin = as_generator(self._seed(job.random_state)), copy.copy(self)
+        twin.inference, twin.random_state = "variational", generator
+        if fitted := self.__sklearn_is_fitted__():
+            data = self._checked(self._fitted_model(), X, y, lengths, covariates)
         else:
-            with Progress(self.verbose) as progress:
-                best = twin._search(data, setting, parameters, given, pool, progress)
-            parameters = best.learner.model.parameters() | {n: given[n] for n in setting.fixed}
-        start = twin._model(parameters, setting)
-        chains = _Chains(start, data, shapes, setting.fixed, Labels(start, data, pool))
-        trace = chains.run(generators, n_warmup, n_draws, thin, pool, self.verbose)
-    # A probability rests if it is structural, alone in its row, or too near 0 or 1 for float64.
-    trace._may_rest = [n for n in shapes if n in (*setting.fixed, *PROBABILITIES, "states")]
-    return warned(trace)
+            data = self._data(X, y, lengths, covariates)
+        with workers(self.n_jobs) as pool:
+            setting, parameters, given = twin._plan(data, fitted)
+            shapes = {name: parameters[name].shape for name in self._names()}
+            shapes |= {"states": (data.n_rows,)} if keep_states else {}
+            _require_room(shapes, n_chains * n_draws)
+            states = [
+                {"generators": [each]} for each in chain_generators(generator).spawn(n_chains)
+            ]
+            if fitted:
+                parameters |= _off_zero(parameters, twin._pooled(data, setting, given), setting)
+            else:
+                with Progress(self.verbose) as progress:
+                    best = twin._search(data, setting, parameters, given, pool, progress)
+                parameters = best.learner.model.parameters() | {n: given[n] for n in setting.fixed}
+            start = twin._model(parameters, setting)
+            trace = run_chains(
+                _Chain,
+                _Sweeps(start, data, shapes, setting.fixed, pool, n_chains),
+                {"thin": thin, "options": {}, "states": states, "vectorized": False},
+                job,
+                n_draws=n_draws,
+                n_jobs=self.n_jobs,
+                verbose=self.verbose,
+                starts=[None] * n_chains,
+                n_warmup=n_warmup,
+            )
+        trace._run = None  # resume takes a log density, and an HMM gives it none
+        return warned(trace)

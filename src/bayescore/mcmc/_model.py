@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from scipy import LowLevelCallable
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.files import FilePath
 from bayescore._core.validation import Seed, as_finite, as_generator, check_count
-from bayescore.mcmc._chains import chain_generators, run_chains, warned
+from bayescore.mcmc._chains import chain_generators, warned
+from bayescore.mcmc._checkpoints import opened
 from bayescore.mcmc._gibbs.averages import rao_blackwell
 from bayescore.mcmc._gibbs.plan import Choices, Plan, Updates
 from bayescore.mcmc._gibbs.sampler import GibbsChain, Sweeps
@@ -18,6 +20,7 @@ from bayescore.mcmc._models import predictive
 from bayescore.mcmc._models.builder import Builder
 from bayescore.mcmc._models.joint import Joint
 from bayescore.mcmc._names import Layout
+from bayescore.mcmc._run import run_chains
 from bayescore.mcmc._samplers import named_starts
 from bayescore.mcmc._target import PLAIN, Posterior, Target
 from bayescore.mcmc._trace import Trace
@@ -141,6 +144,9 @@ class Model(Builder, Target):
         programs = self._joint.programs.items()
         return {name: LowLevelCallable(each.start({}).machine.capsule) for name, each in programs}
 
+    def _data(self) -> Any:
+        return {v.name: (v.shape, v.observed) for v in self._network.variables}
+
     def _size(self) -> int:
         return self._joint.size
 
@@ -176,6 +182,8 @@ def gibbs(
     random_state: Seed = None,
     n_jobs: int | None = None,
     verbose: bool = False,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Sample a model by drawing each unknown in turn from its full conditional.
 
@@ -196,26 +204,32 @@ def gibbs(
     SamplingWarning
         If the chains are stuck or have not mixed.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"gibbs needs a Model; got a {type(model).__name__}.")
-    count = None if n_chains is None else check_count("n_chains", n_chains)
-    if not (given := named_starts({} if x0 is None else x0, count)):
-        raise TypeError(
-            f"x0 must be a dict from names to values, or a list of them; got {x0!r:.200}."
+    with opened("gibbs", locals()) as job:
+        if not isinstance(model, Model):
+            raise TypeError(f"gibbs needs a Model; got a {type(model).__name__}.")
+        count = None if n_chains is None else check_count("n_chains", n_chains)
+        if not (given := named_starts({} if x0 is None else x0, count)):
+            raise TypeError(
+                f"x0 must be a dict from names to values, or a list of them; got {x0!r:.200}."
+            )
+        steps: dict[str, Any] = {
+            "n_draws": check_count("n_draws", n_draws),
+            "n_warmup": check_count("n_warmup", n_warmup, 0),
+        }
+        run: dict[str, Any] = {
+            "kernel": "gibbs",
+            "thin": check_count("thin", thin),
+            "vectorized": False,
+        }
+        generators = chain_generators(as_generator(job.random_state)).spawn(len(given))
+        sweeps = Sweeps(model._network, updates, keep)
+        run |= {
+            "options": sweeps.options,
+            "states": [{"generators": [each]} for each in generators],
+        }
+        starts = [sweeps.plan.starts.checked(values) for values in given]
+        return warned(
+            run_chains(
+                GibbsChain, sweeps, run, job, n_jobs=n_jobs, verbose=verbose, starts=starts, **steps
+            )
         )
-    steps: dict[str, Any] = {
-        "n_draws": check_count("n_draws", n_draws),
-        "n_warmup": check_count("n_warmup", n_warmup, 0),
-    }
-    run: dict[str, Any] = {
-        "kernel": "gibbs",
-        "thin": check_count("thin", thin),
-        "vectorized": False,
-    }
-    generators = chain_generators(as_generator(random_state)).spawn(len(given))
-    sweeps = Sweeps(model._network, updates, keep)
-    run |= {"options": sweeps.options, "states": [{"generators": [each]} for each in generators]}
-    starts = [sweeps.plan.starts.checked(values) for values in given]
-    return warned(
-        run_chains(GibbsChain, sweeps, run, n_jobs=n_jobs, verbose=verbose, starts=starts, **steps)
-    )

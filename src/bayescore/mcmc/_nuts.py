@@ -88,26 +88,32 @@ class NutsKernel(Kernel):
         return records
 
     def _window(self, length: int, depth: int) -> tuple[Matrix, Matrix]:
-        self.state["step"] = apart(self.state["step"])
-        step, thin = self.state["step"], length // 2000 + 1
-        step[1:] = np.log(step[0]), 0.0, np.log(step[0])
-        draws, gradients = np.empty((2, -(-length // thin), self.posterior.size))
-        self.state["least_steps"] = 16 * np.spacing(np.abs(self.state["points"][0]))
+        state, notes = self.state, self.pace.notes
+        state["step"] = apart(state["step"])
+        step, thin = state["step"], length // 2000 + 1
+        if not self.pace.step:
+            step[1:] = np.log(step[0]), 0.0, np.log(step[0])
+            notes["window"] = np.zeros((2, -(-length // thin), self.posterior.size))
+            state["least_steps"] = 16 * np.spacing(np.abs(state["points"][0]))
+        draws, gradients = notes["window"]
         self._stretch(length, thin, depth, self.options["aim"], draws, gradients)
         step[0] = np.exp(step[1])
         return draws, gradients
 
     def begin(self, points: Matrix, n_warmup: int) -> None:
-        state, options, size = self.state, self.options, points.shape[1]
+        state, options, pace, size = self.state, self.options, self.pace, points.shape[1]
         need = 20 * size**2 if options["dense"] else 0
         require_memory(need, f"A dense metric of {size:,} values", "Use metric='diagonal'.")
-        state["points"], directions, spent = settle(self, points, n_warmup, strict=False)
-        state["directions"] = directions[0]
-        state["step"] = np.array([options["step_size"] or 0.7 * size**-0.25, 0, 0, 0], float)
-        state["least_steps"] = 16 * np.spacing(np.abs(state["points"][0]))
+        spent = settle(self, points, n_warmup, strict=False)
+        if pace.stage():
+            state["directions"] = np.array(pace.notes.pop("directions")[0])
+            state["step"] = np.array([options["step_size"] or 0.7 * size**-0.25, 0, 0, 0], float)
+            state["least_steps"] = 16 * np.spacing(np.abs(state["points"][0]))
         closing = (n_warmup - spent) // 6
         lengths = windows(n_warmup - spent - closing, 12)
         for number, length in enumerate(lengths):
+            if not pace.stage():
+                continue
             early = 2 * number < len(lengths) - 1
             draws, gradients = self._window(
                 length, min(options["max_depth"], _EARLY_DEPTH if early else 20)
@@ -116,7 +122,7 @@ class NutsKernel(Kernel):
                 state["directions"] = np.ascontiguousarray(
                     matched(draws, gradients, state["directions"])
                 )
-        if closing:
+        if closing and pace.stage():
             self._window(closing, options["max_depth"])
         state["accepted"], state["n_draws"] = 0.0, 0
 
@@ -128,9 +134,18 @@ class NutsKernel(Kernel):
             for name, values in zip(_RECORDS, records, strict=True):
                 stats[name][0, rows] = values
             stats["reached_max_treedepth"][0, rows] = stats["tree_depth"][0, rows] == depth
-        self.state["accepted"] += float(stats["acceptance_rate"].sum())
-        self.state["n_draws"] += draws.shape[1]
 
-    def info(self) -> Arrays:
-        rate = self.state["accepted"] / self.state["n_draws"]
-        return {"acceptance_rate": np.array([rate]), "step_size": self.state["step"][:1].copy()}
+    @classmethod
+    def finish(cls, options: dict[str, Any], state: dict[str, Any], stats: Arrays) -> Arrays:
+        state["accepted"] += float(stats["acceptance_rate"].sum())
+        state["n_draws"] += stats["acceptance_rate"].shape[1]
+        rate = state["accepted"] / state["n_draws"]
+        return {"acceptance_rate": np.array([rate]), "step_size": state["step"][:1].copy()}
+
+    @classmethod
+    def readings(cls, sampled: Posterior, options: dict[str, Any], spot: Any) -> list[np.ndarray]:
+        found, density = super().readings(sampled, options, spot), sampled.density()
+        if found and density.exact_gradient:
+            # Beside the density, as near a mode a gradient is small and its rounding is not.
+            found.append(np.append(density.differentiate(spot[0])[1], found[0]))
+        return found

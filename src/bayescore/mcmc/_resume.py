@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from bayescore._core.files import FilePath
 from bayescore._core.validation import check_count
-from bayescore.mcmc._chains import Chain, Sampled, run_chains, warned
+from bayescore.mcmc._chains import Chain, Sampled, warned
+from bayescore.mcmc._checkpoints import opened
 from bayescore.mcmc._gibbs.plan import Choices
 from bayescore.mcmc._gibbs.sampler import GibbsChain, Sweeps
 from bayescore.mcmc._model import Model
+from bayescore.mcmc._run import run_chains
 from bayescore.mcmc._samplers import KERNELS, Proposal
 from bayescore.mcmc._target import PLAIN, LogDensity, Posterior
 from bayescore.mcmc._trace import Trace
@@ -59,11 +62,13 @@ def resume(
     updates: Choices = None,
     n_jobs: int | None = None,
     verbose: bool = False,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Return ``trace`` with ``n_draws`` more from each chain, as an unbroken run would have given.
 
     A trace holds no functions, so give again the ``gradient``, ``proposal`` or ``updates`` that the
-    run had.
+    run had. ``checkpoint`` and ``client`` are as for :func:`metropolis`.
     """
     if not isinstance(trace, Trace) or (run := trace._run) is None:
         raise ValueError(
@@ -92,15 +97,12 @@ def resume(
             f"This is not the run's log density: it gives {now.tolist()} at the last draws, which "
             f"had {then.tolist()}."
         )
-    return warned(
-        run_chains(
-            kernel,
-            sampled,
-            run,
-            n_draws=check_count("n_draws", n_draws),
-            n_jobs=1 if own and n_jobs is None else n_jobs,
-            verbose=verbose,
-            earlier=trace,
-            extras={"proposal": proposal},
-        )
-    )
+    steps: dict[str, Any] = {
+        "n_draws": check_count("n_draws", n_draws),
+        "n_jobs": 1 if own and n_jobs is None else n_jobs,
+        "verbose": verbose,
+    }
+    given = {"trace": (trace.draws, run), "log_density": log_density, **steps}
+    with opened("resume", given | {"checkpoint": checkpoint, "client": client}) as job:
+        extras = {"proposal": proposal}
+        return warned(run_chains(kernel, sampled, run, job, earlier=trace, extras=extras, **steps))

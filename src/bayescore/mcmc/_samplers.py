@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix
+from bayescore._core.files import FilePath
 from bayescore._core.validation import (
     Seed,
     as_floats,
@@ -18,9 +19,11 @@ from bayescore._core.validation import (
     check_number,
 )
 from bayescore.mcmc._adaptation import probe_scales
-from bayescore.mcmc._chains import Kernel, chain_generators, groups, run_chains, warned
+from bayescore.mcmc._chains import Kernel, chain_generators, groups, warned
+from bayescore.mcmc._checkpoints import Job, opened
 from bayescore.mcmc._names import Bounds, Names
 from bayescore.mcmc._nuts import NutsKernel, check_gradient
+from bayescore.mcmc._run import run_chains
 from bayescore.mcmc._target import LogDensity, Posterior, Target
 from bayescore.mcmc._trace import Trace
 from bayescore.mcmc._walkers import WalkerKernel
@@ -105,10 +108,10 @@ class _Launch:
         log_density: LogDensity,
         x0: Start,
         n_chains: int | None,
-        random_state: Seed,
+        job: Job,
         **form: Any,
     ) -> None:
-        self.generator = as_generator(random_state)
+        self._job, self.generator = job, as_generator(job.random_state)
         streams = chain_generators(self.generator)
         self.posterior, self.starts = started(log_density, x0, n_chains, self.generator, **form)
         self.size = self.posterior.size
@@ -138,6 +141,7 @@ class _Launch:
             KERNELS[kernel],
             self.posterior,
             run,
+            self._job,
             n_draws=check_count("n_draws", n_draws),
             n_warmup=check_count("n_warmup", n_warmup, 0),
             n_jobs=n_jobs,
@@ -169,6 +173,8 @@ def metropolis(
     random_state: Seed = None,
     n_jobs: int | None = None,
     verbose: bool = False,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Sample by Metropolis-Hastings. The proposal adapts in warm-up, and is then held.
 
@@ -202,23 +208,31 @@ def metropolis(
         Threads, one a chain. The draws do not depend on it. For a Python function the default is 1.
     verbose : bool
         Show a progress bar.
+    checkpoint : path, optional
+        A file that keeps the progress. After a kill, the same call goes on from it, and gives the
+        draws of an unbroken run.
+    client : distributed.Client, optional
+        Run the chains on its workers. The draws do not depend on it.
 
     Warns
     -----
     SamplingWarning
         If the chains are stuck or have not mixed.
     """
-    own = callable(proposal)
-    if own and scale is not None:
-        raise ValueError("scale is for the built-in proposals; a function sets its own steps.")
-    if not own:
-        check_choice("proposal, unless a function,", proposal, _MOVES)
-    form = {"bounds": bounds, "names": names, "vectorized": vectorized, "transform": not own}
-    launch = _Launch(log_density, x0, n_chains, random_state, **form)
-    move = "custom" if own else _MOVES[str(proposal)]
-    options, extras = _walk(move, move in ("joint", "fitted"), scale), {"proposal": proposal}
-    n_jobs = 1 if own and n_jobs is None else n_jobs
-    return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose, extras))
+    with opened("metropolis", locals()) as job:
+        own = callable(proposal)
+        if own and scale is not None:
+            raise ValueError("scale is for the built-in proposals; a function sets its own steps.")
+        if not own:
+            check_choice("proposal, unless a function,", proposal, _MOVES)
+        form = {"bounds": bounds, "names": names, "vectorized": vectorized, "transform": not own}
+        launch = _Launch(log_density, x0, n_chains, job, **form)
+        move = "custom" if own else _MOVES[str(proposal)]
+        options, extras = _walk(move, move in ("joint", "fitted"), scale), {"proposal": proposal}
+        n_jobs = 1 if own and n_jobs is None else n_jobs
+        return warned(
+            launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose, extras)
+        )
 
 
 def slice_sampling(
@@ -236,15 +250,18 @@ def slice_sampling(
     random_state: Seed = None,
     n_jobs: int | None = None,
     verbose: bool = False,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Sample by slices, along each of the directions in which warm-up found no correlation.
 
     A step is one sweep. The parameters are those of :func:`metropolis`.
     """
-    form = {"bounds": bounds, "names": names, "vectorized": vectorized}
-    launch = _Launch(log_density, x0, n_chains, random_state, **form)
-    options = _walk("slice", launch.size <= 100, scale)
-    return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
+    with opened("slice_sampling", locals()) as job:
+        form = {"bounds": bounds, "names": names, "vectorized": vectorized}
+        launch = _Launch(log_density, x0, n_chains, job, **form)
+        options = _walk("slice", launch.size <= 100, scale)
+        return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
 
 
 def nuts(
@@ -267,6 +284,8 @@ def nuts(
     random_state: Seed = None,
     n_jobs: int | None = None,
     verbose: bool = False,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Sample by the no-U-turn sampler. The other parameters are those of :func:`metropolis`.
 
@@ -284,22 +303,23 @@ def nuts(
     step_size : float, optional
         The first step size, in units of ``scale``.
     """
-    check_choice("metric", metric, ("auto", "diagonal", "dense"))
-    if check_number("target_acceptance", target_acceptance) >= 1:
-        raise ValueError(f"target_acceptance must be under 1; got {target_acceptance}.")
-    if check_count("max_depth", max_depth) > 20:
-        raise ValueError(f"max_depth must be at most 20; got {max_depth}.")
-    form = {"bounds": bounds, "names": names, "vectorized": vectorized, "gradient": gradient}
-    launch = _Launch(log_density, x0, n_chains, random_state, **form)
-    check_gradient(launch.posterior, launch.starts[0])
-    options = {
-        "dense": launch.size <= 32 if metric == "auto" else metric == "dense",
-        "scale": scale,
-        "step_size": None if step_size is None else check_number("step_size", step_size),
-        "max_depth": int(max_depth),
-        "aim": float(target_acceptance),
-    }
-    return warned(launch.run("nuts", options, n_draws, n_warmup, thin, n_jobs, verbose))
+    with opened("nuts", locals()) as job:
+        check_choice("metric", metric, ("auto", "diagonal", "dense"))
+        if check_number("target_acceptance", target_acceptance) >= 1:
+            raise ValueError(f"target_acceptance must be under 1; got {target_acceptance}.")
+        if check_count("max_depth", max_depth) > 20:
+            raise ValueError(f"max_depth must be at most 20; got {max_depth}.")
+        form = {"bounds": bounds, "names": names, "vectorized": vectorized, "gradient": gradient}
+        launch = _Launch(log_density, x0, n_chains, job, **form)
+        check_gradient(launch.posterior, launch.starts[0])
+        options = {
+            "dense": launch.size <= 32 if metric == "auto" else metric == "dense",
+            "scale": scale,
+            "step_size": None if step_size is None else check_number("step_size", step_size),
+            "max_depth": int(max_depth),
+            "aim": float(target_acceptance),
+        }
+        return warned(launch.run("nuts", options, n_draws, n_warmup, thin, n_jobs, verbose))
 
 
 def parallel_tempering(
@@ -319,6 +339,8 @@ def parallel_tempering(
     random_state: Seed = None,
     n_jobs: int | None = None,
     verbose: bool = False,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Sample a density with several modes. The other parameters are those of :func:`metropolis`.
 
@@ -333,23 +355,26 @@ def parallel_tempering(
         The sd of that Gaussian about ``x0``, in unconstrained units: how far to look for modes.
         The default is 100 times the width of the density there.
     """
-    form = {"bounds": bounds, "names": names, "vectorized": vectorized}
-    launch = _Launch(log_density, x0, n_chains, random_state, **form)
-    rungs = round(8 + 8 * launch.size**0.5) if n_temperatures is None else n_temperatures
-    reach, reference = _scale("search_scale", search_scale, launch.size), None
-    if reach is None and not (isinstance(log_density, Target) and log_density.sample_prior):
-        density = launch.posterior.density()
-        reach = 100 * np.median([probe_scales(density, point) for point in launch.starts], axis=0)
-        # A bounded value is on a log scale, where a few units go a long way.
-        reach = np.where(
-            np.isfinite(launch.posterior.limits).any(axis=0), np.minimum(reach, 5), reach
-        )
-        reach += np.ptp(launch.starts, axis=0)
-    if reach is not None:
-        reference = launch.starts.mean(axis=0), reach
-    options = _walk("axes", True, scale, check_count("n_temperatures", rungs, 2), reference)
-    if reference is None:
-        options["prior_share"] = launch.posterior.prior_share(launch.generator)
-    elif isinstance(log_density, Target) and log_density._improper():
-        options["prior_share"] = np.nan, np.nan
-    return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
+    with opened("parallel_tempering", locals()) as job:
+        form = {"bounds": bounds, "names": names, "vectorized": vectorized}
+        launch = _Launch(log_density, x0, n_chains, job, **form)
+        rungs = round(8 + 8 * launch.size**0.5) if n_temperatures is None else n_temperatures
+        reach, reference = _scale("search_scale", search_scale, launch.size), None
+        if reach is None and not (isinstance(log_density, Target) and log_density.sample_prior):
+            density = launch.posterior.density()
+            reach = 100 * np.median(
+                [probe_scales(density, point) for point in launch.starts], axis=0
+            )
+            # A bounded value is on a log scale, where a few units go a long way.
+            reach = np.where(
+                np.isfinite(launch.posterior.limits).any(axis=0), np.minimum(reach, 5), reach
+            )
+            reach += np.ptp(launch.starts, axis=0)
+        if reach is not None:
+            reference = launch.starts.mean(axis=0), reach
+        options = _walk("axes", True, scale, check_count("n_temperatures", rungs, 2), reference)
+        if reference is None:
+            options["prior_share"] = launch.posterior.prior_share(launch.generator)
+        elif isinstance(log_density, Target) and log_density._improper():
+            options["prior_share"] = np.nan, np.nan
+        return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))

@@ -81,6 +81,10 @@ class Target:
         """The prior and the likelihood, in the form that is quickest to call."""
         return {"log_prior": self.log_prior, "log_likelihood": self.log_likelihood}
 
+    def _data(self) -> Any:
+        """The data that it is known to hold, which a checkpoint compares exactly."""
+        return "a function"
+
     def _size(self) -> int | None:
         return None
 

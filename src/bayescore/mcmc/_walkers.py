@@ -14,7 +14,8 @@ from bayescore.mcmc._adaptation import (
     probe_scales,
     windows,
 )
-from bayescore.mcmc._chains import Arrays, Kernel, Pace, apart
+from bayescore.mcmc._chains import Arrays, Kernel, apart
+from bayescore.mcmc._pace import Pace
 from bayescore.mcmc._target import Density, Posterior, total
 
 # The best step, in sds of a Gaussian: along one axis, and a slice's first bracket.
@@ -36,43 +37,60 @@ def walker_state(
     }
 
 
+def _swap_rates(state: dict[str, Any], rungs: int) -> Matrix:
+    tallies = state["tallies"].reshape(-1, rungs, 4)[:, :-1]
+    return tallies[..., 2] / np.maximum(tallies[..., 3], 1)
+
+
 def settle(
-    kernel: Kernel, points: Matrix, n_warmup: int, *, strict: bool, turn: bool = False
-) -> tuple[Matrix, Matrix, int]:
+    kernel: Kernel, starts: Matrix, n_warmup: int, *, strict: bool, turn: bool = False
+) -> int:
     """Slice sweeps until the density stops rising, as they soon find any scale and location.
 
-    Return the points, their directions, and how many of the warm-up steps that counts as.
+    The points go in the state, and their directions in the pace's notes. Return how many of the
+    warm-up steps that counts as.
     """
-    density, size, given = kernel.density, points.shape[1], kernel.options["scale"]
+    density, size, given = kernel.density, starts.shape[1], kernel.options["scale"]
     n_sweeps = min(n_warmup // 10, _MOST_SETTLING) if size <= 200 else 0
+    pace, notes = kernel.pace, kernel.pace.notes
+    if pace.stage():
+        kernel.state["points"], notes["directions"] = np.array(starts, order="C"), []
 
-    def swept(point: Vector, directions: Matrix, generator: np.random.Generator) -> Vector:
-        state = walker_state(density, point[None], directions[None], _STEPS["slice"])
+    def aim(point: Vector, directions: Matrix) -> None:
+        notes["walker"] = walker_state(density, point[None], directions[None], _STEPS["slice"])
+        notes["heights"] = [total(notes["walker"]["parts"])[0]]
+
+    def sweep(point: Vector, generator: np.random.Generator) -> Matrix:
+        """Move the point in place, and return the directions that it moved along."""
+        state, heights = notes["walker"], notes["heights"]
         walkers = native.Walkers(density, [generator], state, "slice", None, strict)
-        heights = [total(state["parts"])[0]]
         while len(heights) <= n_sweeps and (len(heights) < 6 or heights[-1] > heights[-6] + size):
-            kernel.pace.check()
+            pace.check()
             walkers.run(0, 1, 0, 1, 4.0, np.empty((1, 1, size)), None, None)
             heights.append(total(state["parts"])[0])
-        return state["points"][0]
+            point[:] = state["points"][0]
+            pace.stepped()
+        return notes.pop("walker")["directions"][0]
 
-    def one(point: Vector, generator: np.random.Generator) -> tuple[Vector, Matrix]:
-        scales = probe_scales(density, point) if given is None else given
-        if n_sweeps:
-            scales = probe_scales(
-                density, point := swept(point, scales[None], generator), near=scales
-            )
-        directions = np.diag(scales) if kernel.options["dense"] else scales[None]
-        if n_sweeps and turn and size <= 50:
-            point = swept(
-                point, directions := principal_directions(density, point, directions), generator
-            )
-            directions = principal_directions(density, point, directions)
-        return point, directions
-
-    found, directions = zip(*map(one, points, kernel.state["generators"]), strict=True)
-    kernel.pace.skip(n_sweeps)
-    return np.array(found), np.array(directions), n_sweeps
+    for k, generator in enumerate(kernel.state["generators"]):
+        point = kernel.state["points"][k]
+        if pace.stage():
+            if not pace.step:
+                scales = probe_scales(density, point) if given is None else given
+                if n_sweeps:
+                    aim(point, scales[None])
+            if n_sweeps:
+                (near,) = sweep(point, generator)
+                scales = probe_scales(density, point, near=near)
+            notes["directions"].append(np.diag(scales) if kernel.options["dense"] else scales[None])
+        if n_sweeps and turn and size <= 50 and pace.stage():
+            if not pace.step:
+                aim(point, principal_directions(density, point, notes["directions"][k]))
+            directions = sweep(point, generator)
+            notes["directions"][k] = principal_directions(density, point, directions)
+    if pace.stage():
+        pace.skip(n_sweeps)
+    return n_sweeps
 
 
 class WalkerKernel(Kernel):
@@ -102,13 +120,25 @@ class WalkerKernel(Kernel):
         return min(step, 1.0) if self._move == "fitted" else step
 
     def begin(self, points: Matrix, n_warmup: int) -> None:
-        (n_chains, size), rungs, dense = points.shape, self._rungs, self.options["dense"]
-        need = 30 * n_chains * rungs * size**2 if dense else 0
+        (n_chains, size), dense, pace = points.shape, self.options["dense"], self.pace
+        need = 30 * n_chains * self._rungs * size**2 if dense else 0
         require_memory(need, f"A covariance of {size:,} values", "Use nuts, which needs none.")
-        directions = np.ones((n_chains, 1, size))
         if self._move != "custom":
-            points, directions, spent = settle(self, points, n_warmup, strict=True, turn=dense)
-            n_warmup -= spent
+            n_warmup -= settle(self, points, n_warmup, strict=True, turn=dense)
+        if pace.stage():
+            directions = np.array(pace.notes.pop("directions", np.ones((n_chains, 1, size))))
+            self._fill(self.state.get("points", points), directions, n_warmup)
+        closing = n_warmup if self._move == "custom" else n_warmup // 10
+        first = {"axes": 40, "slice": 10}.get(self._move, 30 + 10 * size)
+        for length in windows(n_warmup - closing, first):
+            if pace.stage():
+                self._learn(self._window(length), length)
+        if pace.stage():
+            self._window(closing)
+        self.state["tallies"][:] = 0
+
+    def _fill(self, points: Matrix, directions: Matrix, n_warmup: int) -> None:
+        rungs = self._rungs
         if self.options["reference"] is not None:
             self.density.set_reference(*self.options["reference"])
         step = self._step() if self.options["scale"] is None or n_warmup else 1.0
@@ -118,21 +148,17 @@ class WalkerKernel(Kernel):
         if self._move == "fitted":
             self.state["centres"] = points.copy()
         if rungs > 1:
-            self.state["betas"] = np.tile([*np.geomspace(1, 1e-4, rungs - 1), 0.0], n_chains)
-        closing = n_warmup if self._move == "custom" else n_warmup // 10
-        first = {"axes": 40, "slice": 10}.get(self._move, 30 + 10 * size)
+            self.state["betas"] = np.tile([*np.geomspace(1, 1e-4, rungs - 1), 0.0], len(points))
         self.state["clock"] = 0
-        for length in windows(n_warmup - closing, first):
-            self._learn(self._window(length), length)
-        self._window(closing)
-        self.state["tallies"][:] = 0
 
     def _window(self, length: int) -> Matrix:
         """Take steps that adapt the scales, and return every walker's draws, thinned."""
         count, size = self.state["points"].shape
         thin = length // (_WINDOW_DRAWS + 20 * size * self.options["dense"]) + 1
-        draws, walkers = np.empty((count, length // thin, size)), self._walkers()
-        self.state["tallies"][:] = 0
+        if not self.pace.step:
+            self.pace.notes["window"] = np.zeros((count, length // thin, size))
+            self.state["tallies"][:] = 0
+        draws, walkers = self.pace.notes["window"], self._walkers()
         adapt, clock = float(self._move != "custom"), self.state["clock"]
         self.pace(length, lambda a, b: walkers.run(a, b, clock, thin, adapt, draws, None, None))
         self.state["clock"] += length
@@ -157,13 +183,11 @@ class WalkerKernel(Kernel):
             )
         if self._rungs > 2:
             for betas, rates in zip(
-                state["betas"].reshape(-1, self._rungs), self._swap_rates(), strict=True
+                state["betas"].reshape(-1, self._rungs),
+                _swap_rates(state, self._rungs),
+                strict=True,
             ):
                 betas[:] = even_ladder(betas, rates)
-
-    def _swap_rates(self) -> Matrix:
-        tallies = self.state["tallies"].reshape(-1, self._rungs, 4)[:, :-1]
-        return tallies[..., 2] / np.maximum(tallies[..., 3], 1)
 
     def advance(self, thin: int, draws: Matrix, stats: Arrays) -> None:
         walkers, clock, n_steps = self._walkers(), self.state["clock"], draws.shape[1] * thin
@@ -171,10 +195,11 @@ class WalkerKernel(Kernel):
         self.pace(n_steps, lambda first, stop: walkers.run(first, stop, clock, thin, 0.0, *outputs))
         self.state["clock"] += n_steps
 
-    def info(self) -> Arrays:
-        taken, tried = self.state["tallies"][:: self._rungs, :2].T
+    @classmethod
+    def finish(cls, options: dict[str, Any], state: dict[str, Any], stats: Arrays) -> Arrays:
+        taken, tried = state["tallies"][:: (rungs := options["rungs"]), :2].T
         info = {"acceptance_rate": taken / tried}
-        if self._rungs > 1:
-            info["betas"] = self.state["betas"].reshape(-1, self._rungs).copy()
-            info["swap_rate"] = self._swap_rates()
+        if rungs > 1:
+            info["betas"] = state["betas"].reshape(-1, rungs).copy()
+            info["swap_rate"] = _swap_rates(state, rungs)
         return info

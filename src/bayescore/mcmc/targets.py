@@ -126,6 +126,10 @@ class GLM(Target):
         prior, likelihood = (LowLevelCallable(part.capsule) for part in self._native)
         return {"log_prior": prior, "log_likelihood": likelihood}
 
+    def _data(self) -> Any:
+        prior = self._mean, self._variance
+        return self._X, self._y, self._offset, *prior, self._link, self._likelihood.variance
+
     def _size(self) -> int:
         return len(self._mean)
 

@@ -21,12 +21,12 @@ from bayescore.distributions._covariance import _positive
 from bayescore.distributions._family import Setting
 from bayescore.inference._table import Table, check_table
 from bayescore.mcmc import Trace
-from bayescore.mcmc._chains import Pace
 from bayescore.mcmc._diagnostics import rhat
+from bayescore.mcmc._pace import Pace
 from bayescore.mixture._bulk import tamed
 from bayescore.mixture._cluster_prior import learned
 from bayescore.mixture._degeneracies import degeneracies
-from bayescore.mixture._partitions import Problem, State, central_clusters, log_evidence, run_chain
+from bayescore.mixture._partitions import Problem, State, central_clusters, log_evidence, sample
 from bayescore.mixture._process_queries import ProcessQueries
 from bayescore.mixture._queries import MaybeArray
 
@@ -128,25 +128,23 @@ class DirichletProcessMixture(ProcessQueries):
         if self.n_particles is not None:
             check_count("n_particles", self.n_particles, 0)
         generator, stopped = as_generator(self.random_state), threading.Event()
-        progress = Progress(self.verbose, self.n_chains * n_sweeps)
-        with all_or_nothing(self), progress, workers(self.n_jobs) as pool:
+        with all_or_nothing(self), workers(self.n_jobs) as pool:
             table = check_table(self, X, 1, sample_weight, reset=True).informative()
-            pace = Pace(progress, stopped, 1)
+            pace = Pace(Progress(False), stopped, 1)
             problem = self._problem(self._rows(table, generator), table.names, pace.check)
             seeds = np.random.default_rng(generator.integers(2**63, size=2))
-            lengths = self.n_warmup, self.n_draws, min(self.n_kept, self.n_draws), pace.skip
+            lengths = self.n_warmup, self.n_draws, min(self.n_kept, self.n_draws)
             try:
                 if self._learns_prior():
                     problem = learned(problem, seeds, pool)
                 self._prior = problem.factor, float(problem.weight), float(problem.dof)
                 streams = seeds.spawn(self.n_chains)
-                runs = list(pool.map(lambda own: run_chain(problem, own, *lengths), streams))
+                records, states = sample(problem, streams, *lengths, self.n_jobs, self.verbose)
                 self._weigh_evidence(problem, seeds, pool)
             finally:
                 stopped.set()
-            states = [state for _, own in runs for state in own]
             self._keep(states, central_clusters(problem, states, seeds), len(problem.x))
-            worst = self._record(np.array([records for records, _ in runs]))
+            worst = self._record(records)
             self.data_fingerprint_ = table.fingerprint()
             self._shared_fingerprint = table.shared_fingerprint()
             self.labels_ = self.predict(X)

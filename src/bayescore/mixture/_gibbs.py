@@ -2,13 +2,13 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, check_count
 from bayescore._core.workers import count_workers, workers
@@ -16,8 +16,12 @@ from bayescore.distributions._labels import relabelling
 from bayescore.distributions._mixture_predictive import choose
 from bayescore.inference._responsibilities import Mixture, Totals, require_possible, weighted_sum
 from bayescore.inference._table import Table
-from bayescore.mcmc._chains import Arrays, Chain, Pace, chain_generators, run_chains, warned
+from bayescore.mcmc._chains import chain_generators, warned
+from bayescore.mcmc._checkpoints import opened_for
 from bayescore.mcmc._names import Layout, as_bounds
+from bayescore.mcmc._pace import Pace
+from bayescore.mcmc._parameter_chain import ParameterChain
+from bayescore.mcmc._run import run_chains
 from bayescore.mcmc._trace import Trace
 from bayescore.mixture._queries import MaybeArray
 
@@ -53,26 +57,22 @@ class _Sweeps:
         return np.concatenate([values[name].ravel() for name in self.layout.shapes])
 
 
-class _Chain(Chain):
+class _Chain(ParameterChain):
     def __init__(
         self, sweeps: _Sweeps, options: dict[str, Any], state: dict[str, Any], pace: Pace
     ) -> None:
-        self._sweeps, self._pace, (self._generator,) = sweeps, pace, state["generators"]
-        self._model, self._labels = sweeps.start, np.empty_like(sweeps.rows)
-
-    @classmethod
-    def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
-        return {"log_likelihood": ((), float)}
+        super().__init__(sweeps, options, state, pace)
+        self._labels = np.empty_like(sweeps.rows)
 
     def _totals(self, rows: slice) -> Totals:
-        self._pace.check()
-        table, family, generator = self._sweeps.table, self._model.family, self._generator
+        self.pace.check()
+        table, family, generator = self.sampled.table, self.model.family, self.generator
         block, weight = table.block(rows), table.weights(rows)
-        log_densities, shares, _ = self._model.assign(block)
+        log_densities, shares, _ = self.model.assign(block)
         require_possible(log_densities, table, rows)
         labels = choose(shares, generator.random(len(shares)))
-        places = slice(*self._sweeps.rows.searchsorted((rows.start, rows.stop)))
-        self._labels[places] = labels[self._sweeps.rows[places] - rows.start]
+        places = slice(*self.sampled.rows.searchsorted((rows.start, rows.stop)))
+        self._labels[places] = labels[self.sampled.rows[places] - rows.start]
         if weight is None:
             counts = np.bincount(labels, minlength=table.n_components).astype(float)
             statistics = family.drawn_statistics(block, labels, shares, generator)
@@ -82,34 +82,15 @@ class _Chain(Chain):
             counts, statistics = shares.sum(axis=0), family.statistics(block, shares)
         return Totals(weighted_sum(log_densities, weight), counts, statistics, family)
 
-    def _sweep(self) -> float:
-        """Move on, and return the log likelihood of the model that was left."""
-        first, *rest = self._sweeps.table.pieces
+    def sweep(self, out: Vector | None = None) -> float:
+        first, *rest = self.sampled.table.pieces
         totals = self._totals(first)
         for rows in rest:
             totals = totals.merged(self._totals(rows))
-        self._model = self._model.drawn(totals, self._generator)
+        if out is not None:
+            out[:] = self.sampled.flattened(self.model, self._labels)
+        self.model = self.model.drawn(totals, self.generator)
         return totals.log_likelihood
-
-    def _advance(self, keep: Any, first: int, stop: int) -> None:
-        for step in range(first, stop):
-            model = self._model
-            keep(step, model, self._sweep())
-
-    def begin(self, starts: Any, n_warmup: int, /) -> None:
-        self._sweep()  # the start is no draw
-        self._pace(n_warmup, partial(self._advance, lambda *_: None))
-
-    def record(self, thin: int, draws: Matrix, stats: Arrays) -> None:
-        def keep(step: int, model: Mixture, log_likelihood: float) -> None:
-            if step % thin == thin - 1:
-                draws[0, step // thin] = self._sweeps.flattened(model, self._labels)
-                stats["log_likelihood"][0, step // thin] = log_likelihood
-
-        self._pace(draws.shape[1] * thin, partial(self._advance, keep))
-
-    def info(self) -> Arrays:
-        return {}
 
 
 def _with_whole_weights(table: Table) -> Table:
@@ -139,6 +120,8 @@ def sample_posterior(
     n_chains: int = 4,
     thin: int = 1,
     random_state: Seed = None,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
 ) -> Trace:
     """Draw the parameters from their posterior by Gibbs sampling. The model is not changed.
 
@@ -159,6 +142,9 @@ def sample_posterior(
         Keep one sweep in this many.
     random_state : int or NumPy generator, optional
         The default is the model's.
+    checkpoint : path, optional
+    client : distributed.Client, optional
+        As for :func:`bayescore.mcmc.metropolis`.
 
     Returns
     -------
@@ -166,30 +152,32 @@ def sample_posterior(
         With a variable for each parameter, such as ``"weights"``, and
         ``stats["log_likelihood"]``, in which the components are summed out.
     """
-    n_draws, n_chains = check_count("n_draws", n_draws), check_count("n_chains", n_chains)
-    n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
-    self._check_options()
-    twin, fitted = copy.copy(self), self.__sklearn_is_fitted__()
-    twin.inference, twin.random_state = "variational", self._generator(random_state)
-    table = twin._table(X, sample_weight, reset=not fitted, load=True)
-    table = _with_whole_weights(table.informative())
-    setting, pooled, parameters = twin._plan(table, fitted)
-    if not fitted:
-        with workers(self.n_jobs) as pool:
-            found = twin._search(table, setting, pooled, parameters, pool).learner.model
-        parameters = found.parameters() | {name: parameters[name] for name in setting.fixed}
-    start = twin._opened(twin._model(parameters, setting), setting)
-    twin._check_values(table, start.family)
-    states = [{"generators": [g]} for g in chain_generators(twin.random_state).spawn(n_chains)]
-    trace = run_chains(
-        _Chain,
-        _Sweeps(start, table, list(setting.fixed)),
-        {"thin": thin, "options": {}, "states": states, "vectorized": False},
-        n_draws=n_draws,
-        n_jobs=self.n_jobs,
-        verbose=self.verbose,
-        starts=[None] * n_chains,
-        n_warmup=n_warmup,
-    )
-    trace._run = None  # resume takes a log density, and a mixture gives it none
-    return warned(trace)
+    with opened_for(self, locals()) as job:
+        n_draws, n_chains = check_count("n_draws", n_draws), check_count("n_chains", n_chains)
+        n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
+        self._check_options()
+        twin, fitted = copy.copy(self), self.__sklearn_is_fitted__()
+        twin.inference, twin.random_state = "variational", self._generator(job.random_state)
+        table = twin._table(X, sample_weight, reset=not fitted, load=True)
+        table = _with_whole_weights(table.informative())
+        setting, pooled, parameters = twin._plan(table, fitted)
+        if not fitted:
+            with workers(self.n_jobs) as pool:
+                found = twin._search(table, setting, pooled, parameters, pool).learner.model
+            parameters = found.parameters() | {name: parameters[name] for name in setting.fixed}
+        start = twin._opened(twin._model(parameters, setting), setting)
+        twin._check_values(table, start.family)
+        states = [{"generators": [g]} for g in chain_generators(twin.random_state).spawn(n_chains)]
+        trace = run_chains(
+            _Chain,
+            _Sweeps(start, table, list(setting.fixed)),
+            {"thin": thin, "options": {}, "states": states, "vectorized": False},
+            job,
+            n_draws=n_draws,
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+            starts=[None] * n_chains,
+            n_warmup=n_warmup,
+        )
+        trace._run = None  # resume takes a log density, and a mixture gives it none
+        return warned(trace)

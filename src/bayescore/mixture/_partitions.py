@@ -1,17 +1,23 @@
 """Chains over partitions, one partition to stand for them, and their evidence."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.workers import count_workers
 from bayescore._native import partitions
 from bayescore.inference._resampling import resample
 from bayescore.inference._starts import cluster, standardised
+from bayescore.mcmc._chains import Arrays, Chain
+from bayescore.mcmc._checkpoints import Job
+from bayescore.mcmc._names import Layout, as_bounds
+from bayescore.mcmc._pace import Pace
+from bayescore.mcmc._run import run_chains
 
 _REFRESH = 64  # sweeps between fresh factorizations, which keep rounding from adding up
 
@@ -81,27 +87,86 @@ def _started(problem: Problem, generator: np.random.Generator) -> partitions.Par
         size = min(2 * size, n)
 
 
-def run_chain(
+class _Shared:
+    def __init__(self, problem: Problem) -> None:
+        shapes: dict[str, tuple[int, ...]] = {"record": (3,)}
+        self.layout = Layout(shapes, as_bounds(None, shapes), [])
+        self.problem = replace(problem, check=lambda: None)  # each chain puts in its own
+
+    def threads(self, n_jobs: int | None) -> int:
+        return count_workers(n_jobs)
+
+
+class _Chain(Chain):
+    """Every sweep is a draw, the warm-up's too. Only just after a refresh do labels tell all."""
+
+    stride = _REFRESH
+
+    def __init__(
+        self, shared: _Shared, options: dict[str, Any], state: dict[str, Any], pace: Pace
+    ) -> None:
+        self._problem, self._state, self._pace = (
+            replace(shared.problem, check=pace.check),
+            state,
+            pace,
+        )
+        self._n_warmup, n_draws, n_kept = options["lengths"]
+        self._kept = set(
+            (self._n_warmup + np.arange(1, n_kept + 1) * n_draws // n_kept - 1).tolist()
+        )
+        if "labels" in state:
+            self._chain = self._problem.empty(state["generators"][0], state["concentration"])
+            self._chain.assign(state["labels"], state["cells"])
+
+    @classmethod
+    def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
+        return {}
+
+    def begin(self, starts: Any, n_warmup: int, /) -> None:
+        self._chain = _started(self._problem, self._state["generators"][0])
+        self._state.update(step=0, kept=[])
+
+    def record(self, thin: int, draws: Matrix, stats: Arrays) -> None:
+        chain, state = self._chain, self._state
+        for step, record in enumerate(draws[0], state["step"]):
+            if step <= self._n_warmup:  # later, the rate must not depend on the state
+                state["n_moves"] = count_moves(chain)
+            chain.sweep(state["n_moves"], record[None])
+            if step in self._kept:
+                state["kept"].append((*chain.state(), chain.concentration))
+            if step % _REFRESH == _REFRESH - 1:
+                chain.assign(chain.state()[1])
+            self._pace.skip(1)
+        state["step"] += draws.shape[1]
+
+    def save(self) -> None:
+        _, labels, cells = self._chain.state()
+        self._state.update(labels=labels, cells=cells, concentration=self._chain.concentration)
+
+
+def sample(
     problem: Problem,
-    generator: np.random.Generator,
+    generators: list[np.random.Generator],
     n_warmup: int,
     n_draws: int,
     n_kept: int,
-    advance: Callable[[int], None],
+    n_jobs: int | None,
+    verbose: bool,
 ) -> tuple[Matrix, list[State]]:
-    """The records of every sweep, and evenly spaced states from after the warm-up."""
-    chain, records, states = _started(problem, generator), np.empty((n_warmup + n_draws, 3)), []
-    kept = set((n_warmup + np.arange(1, n_kept + 1) * n_draws // n_kept - 1).tolist())
-    for step in range(len(records)):
-        if step <= n_warmup:  # later, the rate must not depend on the state
-            n_moves = count_moves(chain)
-        chain.sweep(n_moves, records[step : step + 1])
-        if step in kept:
-            states.append(State(*chain.state(), chain.concentration))
-        if step % _REFRESH == _REFRESH - 1:
-            chain.assign(chain.state()[1])
-        advance(1)
-    return records, states
+    """Each chain's records of every sweep, and evenly spaced states from after the warm-ups."""
+    run = {"thin": 1, "options": {"lengths": (n_warmup, n_draws, n_kept)}, "vectorized": False}
+    trace = run_chains(
+        _Chain,
+        _Shared(problem),
+        run | {"states": [{"generators": [each]} for each in generators]},
+        Job(),
+        n_draws=n_warmup + n_draws,
+        n_jobs=n_jobs,
+        verbose=verbose,
+        starts=[None] * len(generators),
+    )
+    assert trace._run is not None
+    return trace.draws, [State(*kept) for state in trace._run["states"] for kept in state["kept"]]
 
 
 def _table(first: np.ndarray, second: np.ndarray) -> Matrix:

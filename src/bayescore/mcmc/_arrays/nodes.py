@@ -5,6 +5,7 @@ Whatever depends on data alone is computed as it is built.
 """
 
 import hashlib
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Union
 from weakref import WeakValueDictionary
@@ -20,6 +21,7 @@ Span = tuple[float, float, bool]  # the least and greatest value, and whether al
 ELEMENTWISE = frozenset(machine.OPERATIONS[: machine.OPERATIONS.index("normal")])
 _EMPTY = np.empty(0)
 _KNOWN: WeakValueDictionary[Any, "Node"] = WeakValueDictionary()
+_ADDING = threading.Lock()  # a Dask worker's threads each compile the same model
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[["Node", Operand], "Node"]:
@@ -66,13 +68,18 @@ def leaf(name: str, size: int, span: Span | None = None) -> Node:
     return node
 
 
+def _first(key: Any, node: Node) -> Node:
+    with _ADDING:
+        return _KNOWN.setdefault(key, node)
+
+
 def _interned(values: np.ndarray) -> Node:
     key = values.tobytes() if len(values) < 4 else hashlib.sha256(values.data).digest()
     if (node := _KNOWN.get(key)) is None:
         node = Node("constant", (), len(values))
         node.value = values.copy()
         node.value.flags.writeable = False
-        _KNOWN[key] = node
+        node = _first(key, node)
     return node
 
 
@@ -104,7 +111,7 @@ def make(op: str, inputs: tuple[Node, ...], size: int, m: int = 0, k: int = 0) -
         return constant(out, op != "copy")
     key = op, tuple(map(id, inputs)), size, m, k
     if (node := _KNOWN.get(key)) is None:
-        node = _KNOWN[key] = Node(op, inputs, size, m, k)
+        node = _first(key, Node(op, inputs, size, m, k))
     return node
 
 

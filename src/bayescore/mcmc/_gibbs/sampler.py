@@ -11,12 +11,13 @@ from bayescore._core.workers import blocks, count_workers
 from bayescore.mcmc._adaptation import windows
 from bayescore.mcmc._arrays.nodes import ONE
 from bayescore.mcmc._arrays.program import Formulas, Program, Statement, Values, stores
-from bayescore.mcmc._chains import Arrays, Chain, Pace, apart
+from bayescore.mcmc._chains import Arrays, Chain, apart
 from bayescore.mcmc._gibbs.plan import Choices, OwnUpdate, Plan
 from bayescore.mcmc._gibbs.update import Update
 from bayescore.mcmc._models.checks import as_value
 from bayescore.mcmc._models.network import Factor, Network, log_density, sized, unknowns
 from bayescore.mcmc._names import Layout, as_bounds
+from bayescore.mcmc._pace import Pace
 
 _SETTLING = 50  # sweeps that fit the other unknowns to those that x0 gives
 
@@ -29,7 +30,7 @@ class Sweeps:
     """A model compiled for Gibbs sampling, which all the chains share."""
 
     def __init__(self, network: Network, choices: Choices, keep: Sequence[str] | None) -> None:
-        self.plan, reported = Plan(network, choices), network.reported()
+        self._network, self.plan, reported = network, Plan(network, choices), network.reported()
         keep = list(reported) if keep is None else [keep] if isinstance(keep, str) else list(keep)
         if not keep or not all(isinstance(name, str) and name in reported for name in keep):
             raise ValueError(f"keep takes names among {list(reported)!r:.400}; got {keep!r:.400}.")
@@ -52,6 +53,13 @@ class Sweeps:
             "values": [f.leaf for f in self.plan.named.values()],
             "tuning": [x for x in tuned if x is not ONE],
         }
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # With the nodes first, each after its inputs, pickle need not recurse through a formula.
+        return self._network.nodes(), self._network, self.plan.choices, self.options["keep"]
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Sweeps.__init__(self, *state[1:])
 
     def learning(self) -> Program:
         return Program(
@@ -80,6 +88,25 @@ class Sweeps:
     def height_at(self, state: dict[str, Any]) -> float:
         return Formulas([(self.height, 1)])(self.restored(state))[0][0]
 
+    def readings(self, named: Arrays) -> list[np.ndarray]:
+        """Each factor, each kept quantity and each of the user's updates, at these values."""
+        if {k: v.size for k, v in named.items()} != {x.name: x.size for x in self.saved["values"]}:
+            return []
+        values, reported = (
+            {x: named[x.name] for x in self.saved["values"]},
+            self._network.reported(),
+        )
+        factors = [(log_density([f]), 1) for f in self._network.factors]
+        kept = sized([reported[name] for name in self.options["keep"] if name not in named])
+        found = Formulas(factors + kept)(values)
+        for _, function in self.plan.callbacks:
+            found.append(np.ravel(function(self.by_name(values), np.random.default_rng(0))))
+        return found
+
+    def by_name(self, values: Values) -> Arrays:
+        """What a user's update is shown."""
+        return {f.name: values[f.leaf].reshape(f.shape).copy() for f in unknowns(self.plan.factors)}
+
 
 class GibbsChain(Chain):
     def __init__(
@@ -104,10 +131,7 @@ class GibbsChain(Chain):
 
     def _call(self, own: Factor, function: OwnUpdate) -> None:
         self.pace.check()
-        now = {
-            f.name: self.values[f.leaf].reshape(f.shape).copy()
-            for f in unknowns(self.sweeps.plan.factors)
-        }
+        now = self.sweeps.by_name(self.values)
         what = f"The result of the update of {own.name!r}"
         if np.shape(result := function(now, self.generator)) != own.shape or result is None:
             got = "None" if result is None else f"shape {np.shape(result)}"
@@ -115,27 +139,33 @@ class GibbsChain(Chain):
         self.values[own.leaf][:] = as_value(what, result, own)
 
     def begin(self, starts: Any, n_warmup: int) -> None:
-        (given,), sweeps, values = starts, self.sweeps, self.values
-        for leaf, array in sweeps.plan.starts(self.generator, given).items():
-            values[leaf][:] = array
-        for each in sweeps.plan.slices:
-            each.begin(values)
+        (given,), sweeps, values, pace = starts, self.sweeps, self.values, self.pace
+        if pace.stage():
+            for leaf, array in sweeps.plan.starts(self.generator, given).items():
+                values[leaf][:] = array
+            for each in sweeps.plan.slices:
+                each.begin(values)
         rate = values[sweeps.plan.rate]
         rate[0] = 0.3
-        if given:
+        if given and pace.stage():
             settle = self._started(sweeps.settling(given))
-            for _ in range(_SETTLING):
-                self.pace.check()
+            while pace.step < _SETTLING:
+                pace.check()
                 settle(self.generator)
+                pace.stepped()
         run = self._started(sweeps.learning()) if sweeps.turned else self._run
         stops = np.cumsum([0] + [each.coordinates.size for each in sweeps.turned])
         for length in (lengths := windows(n_warmup * 9 // 10, 20)):
-            sink = np.empty((length, stops[-1])) if sweeps.turned else None
-            self.pace(length, partial(run, self.generator, sink=sink))
+            if not pace.stage():
+                continue
+            if not pace.step:
+                pace.notes["window"] = np.zeros((length, stops[-1])) if sweeps.turned else None
+            pace(length, partial(run, self.generator, sink=(sink := pace.notes["window"])))
             for each, first, stop in zip(sweeps.turned, stops, stops[1:], strict=False):
-                each.learn(values, np.asarray(sink)[:, first:stop])
+                each.learn(values, sink[:, first:stop])
         rate[0] = 0.03
-        self.pace(n_warmup - sum(lengths), partial(run, self.generator))
+        if pace.stage():
+            pace(n_warmup - sum(lengths), partial(run, self.generator))
         rate[0] = 0.0
 
     def record(self, thin: int, draws: Matrix, stats: Arrays) -> None:
@@ -146,5 +176,10 @@ class GibbsChain(Chain):
             self.pace(count * thin, partial(self._run, self.generator, thin=thin, sink=sink))
             stats["log_density"][0, rows], draws[0, rows] = sink[:count, 0], sink[:count, 1:]
 
-    def info(self) -> Arrays:
-        return {}
+    @classmethod
+    def spot(cls, state: dict[str, Any]) -> Arrays:
+        return state["values"]
+
+    @classmethod
+    def readings(cls, sampled: Sweeps, options: dict[str, Any], spot: Any) -> list[np.ndarray]:
+        return sampled.readings(spot)
