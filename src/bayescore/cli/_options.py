@@ -1,92 +1,70 @@
-"""Command-line options made from an estimator's signature and docstring, so that they agree."""
+"""Command-line options made from a signature and its docstring, so that they cannot drift."""
 
 import argparse
-import ast
+import dataclasses
 import inspect
-import re
-from typing import Any, get_args
+from collections.abc import Callable, Collection
+from typing import Any, get_args, get_origin
 
-from bayescore import kernels
+from bayescore.cli._docstrings import describe
+from bayescore.cli._values import parse_kernel, parse_value
+from bayescore.cli._wording import flag, in_flags
+from bayescore.kernels import Kernel
 
-# Arrays have no place on a command line.
-_LEFT_OUT = {"inducing_points"}
-_ENTRY = re.compile(r"^(\w+) : (.*)\n((?:    .*\n)*)", re.MULTILINE)
-
-
-def _evaluate(node: ast.expr) -> Any:
-    match node:
-        case ast.BinOp(left, ast.Add(), right):
-            return _evaluate(left) + _evaluate(right)
-        case ast.BinOp(left, ast.Mult(), right):
-            first, second = _evaluate(left), _evaluate(right)
-            if not (isinstance(first, kernels.Kernel) or isinstance(second, kernels.Kernel)):
-                raise ValueError("* must join kernels")
-            return first * second
-        case ast.Name():
-            return _evaluate(ast.Call(node, [], []))
-        case ast.Call(ast.Name(name), arguments, keywords):
-            known = {k.lower(): k for k in kernels.__all__ if k not in ("Kernel", "Sum", "Product")}
-            if name.lower() not in known:
-                raise ValueError(
-                    f"there is no kernel {name}; there are {', '.join(known.values())}"
-                )
-            options = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
-            return getattr(kernels, known[name.lower()])(
-                *map(ast.literal_eval, arguments), **options
-            )
-    return ast.literal_eval(node)
+# A command starts from no earlier fit, so there is nothing to go on from.
+LEFT_OUT = ("warm_start",)
 
 
-def parse_kernel(text: str) -> kernels.Kernel:
-    """Read ``"RBF() + Periodic(period=1)"``. Only kernels, literals, + and * are understood."""
-    try:
-        kernel = _evaluate(ast.parse(text.strip(), mode="eval").body)
-        if not isinstance(kernel, kernels.Kernel):
-            raise ValueError("it names no kernel")
-    except (SyntaxError, TypeError, ValueError, RecursionError) as error:
-        raise argparse.ArgumentTypeError(f"cannot read {text!r}: {error}") from None
-    return kernel
+def _reader(annotation: Any) -> Callable[[str], Any]:
+    members = get_args(annotation)
+    classes = {each.__name__: each for each in members if dataclasses.is_dataclass(each)}
+
+    def read(text: str) -> Any:
+        try:
+            value = parse_kernel(text) if Kernel in members else parse_value(text, classes)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        if get_origin(annotation) is Collection and isinstance(value, str):
+            return (value,) if value else ()
+        # "none" may be one of the choices.
+        if isinstance(value, bool | None) and annotation is str:
+            return text
+        return value
+
+    return read
 
 
-def _parse_value(text: str) -> Any:
-    """A number or a pair of them; any other word is left for the estimator to judge."""
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError):
-        return text
-
-
-def _descriptions(estimator: type) -> dict[str, str]:
-    from bayescore.gp import GPRegressor  # documents the options that the family shares
-
-    found = {}
-    for documented in (GPRegressor, estimator):
-        for name, kind, body in _ENTRY.findall(inspect.getdoc(documented) or ""):
-            choices = f"{kind}. " if kind.startswith("{") else ""
-            found[name] = choices + " ".join(body.replace("``", "").split())
-    return found
-
-
-def add_estimator_options(parser: argparse.ArgumentParser, estimator: type) -> None:
-    group = parser.add_argument_group(f"options of {estimator.__name__}")
-    descriptions = _descriptions(estimator)
-    for name, parameter in inspect.signature(estimator).parameters.items():
-        if name in _LEFT_OUT:
-            continue
-        default = "" if parameter.default is None else f" [{parameter.default}]"
-        kind: dict[str, Any] = {"type": _parse_value, "metavar": "VALUE"}
-        if parameter.annotation is bool:
-            kind = {"action": argparse.BooleanOptionalAction}
-        elif kernels.Kernel in get_args(parameter.annotation):
-            kind = {"type": parse_kernel, "metavar": "TEXT"}
+def add_options(
+    parser: argparse.ArgumentParser, maker: Any, *, skip: Collection[str] = LEFT_OUT
+) -> None:
+    """Add an option for each parameter of a class or function. Only those given are set."""
+    group = parser.add_argument_group(
+        f"options of {maker.__name__}",
+        "A VALUE is a number, a word, a list such as 1,2 or [[1,2],[3,4]], a dict such as "
+        "{a:[b]}, or @FILE for a .json or .npy file. Defaults are in brackets.",
+    )
+    parameters = inspect.signature(maker).parameters
+    names = [name for name in parameters if name not in skip]
+    for name in names:
+        annotation, default = parameters[name].annotation, parameters[name].default
+        required = default is inspect.Parameter.empty
+        shown = "" if required or default in (None, ()) else f" [{default}]"
+        if name == "verbose":
+            shown = " [on a terminal]"
+        form: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if annotation is not bool:
+            metavar = "TEXT" if Kernel in get_args(annotation) else "VALUE"
+            form = {"type": _reader(annotation), "metavar": metavar, "required": required}
         group.add_argument(
-            "--" + name.replace("_", "-"),
+            flag(name),
+            dest=f"option_{name}",
             default=argparse.SUPPRESS,
-            help=(descriptions.get(name, "") + default).replace("%", "%%"),
-            **kind,
+            help=(in_flags(describe(maker, name), names) + shown).replace("%", "%%"),
+            **form,
         )
+    parser.set_defaults(flags=names)
 
 
-def build_estimator(estimator: type, arguments: argparse.Namespace) -> Any:
-    names = inspect.signature(estimator).parameters
-    return estimator(**{name: value for name, value in vars(arguments).items() if name in names})
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = vars(arguments).items()
+    return {key.removeprefix("option_"): value for key, value in given if key.startswith("option_")}

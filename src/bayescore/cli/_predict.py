@@ -1,65 +1,69 @@
 """``bayescore predict``."""
 
 import argparse
-import sys
-import warnings
-from contextlib import nullcontext
+from dataclasses import replace
 
-import numpy as np
-from sklearn.base import is_regressor
+from bayescore.cli import _traits as traits
+from bayescore.cli._answers import answerer, has_intervals
+from bayescore.cli._models import kind
+from bayescore.cli._report import json_rows
+from bayescore.cli._saved import add_model_and_table, expected_names, load_model, match_columns
+from bayescore.cli._stream import Part, Stream
+from bayescore.cli._tables import (
+    add_names,
+    add_output_options,
+    add_reading_options,
+    check_output,
+    open_table,
+    output_table,
+    warn_of_empty_rows,
+)
+from bayescore.io._tables import write_blocks
 
-from bayescore._core.archive import load
-from bayescore._core.files import atomic_write
-from bayescore._core.workers import blocks
-from bayescore.cli._tables import add_table_arguments, as_frame, check_output
-from bayescore.io._numbers import read_numbers
-from bayescore.io._table import TextTable
+_OUTPUT = """Each row gets: mean,std from a regression; class and probabilities from a classifier;
+component, probabilities and log_density from a mixture; factors and log_density from a latent
+model; state and probabilities from an HMM; and from a state-space model, mean,std given the
+earlier rows and then the smoothed state."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a file from bayescore fit or bayescore.save")
-    add_table_arguments(parser)
-    parser.add_argument("--output", metavar="FILE", help="the CSV file to write [standard output]")
-    parser.add_argument("--n-jobs", type=int, metavar="N", help="threads [every usable core]")
+    parser.epilog = _OUTPUT
+    columns = add_model_and_table(parser)
+    add_names(columns, "--id", "columns to copy to the output [those of the fit that are there]")
+    columns.add_argument("--target", metavar="NAME", help="the variable to ask a network about")
+    add_output_options(parser, "write JSON Lines: an object a row")
+    parser.add_argument(
+        "--interval",
+        type=float,
+        metavar="P",
+        help="add the ends of the central interval of this probability, such as 0.95",
+    )
+    add_reading_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.output:
-        check_output(arguments.output, arguments.table, arguments.model)
-    model = load(arguments.model)
-    if not hasattr(model, "n_features_in_"):
-        raise ValueError(
-            f"{arguments.model} holds a {type(model).__name__} that is not a fitted model."
-        )
-    if not is_regressor(model):
-        raise ValueError(
-            f"{arguments.model} holds a {type(model).__name__}, and this command is for regression "
-            "models. Use it from Python."
-        )
-    model.n_jobs = arguments.n_jobs
-    names = list(getattr(model, "feature_names_in_", ()))
-    table = TextTable(arguments.table, names[0] if names else None)
-    noise = [table.position(arguments.row_noise_variance)] if arguments.row_noise_variance else []
-    inputs = [table.position(name) for name in names] or table.others(noise)
-    if len(inputs) != model.n_features_in_:
-        raise ValueError(
-            f"The model was fitted without column names, so {table.path} must have just its "
-            f"{model.n_features_in_} inputs, in order; it has {len(inputs)} columns."
-        )
-    columns = read_numbers(table, inputs + noise, arguments.decimal)
-    if len(gaps := np.flatnonzero(np.diff(table.lines) > 1)):
-        warnings.warn(
-            f"{table.path} has empty rows, first on line {table.lines[gaps[0]] + 1}. They get no "
-            "prediction, so the output is shorter than the file.",
-            stacklevel=1,
-        )
-    known_noise = columns.pop() if noise else None
-    X = as_frame(columns, names) if names else np.column_stack(columns)
-    mean, std = model.predict(X, return_std=True, row_noise_variance=known_noise)
+    check_output(arguments.output, arguments.table, arguments.model)
+    model = load_model(arguments)
+    if arguments.target and not traits.is_network(model):
+        raise ValueError(f"--target is for networks. To copy it, give --id {arguments.target}.")
+    if (interval := arguments.interval) is not None:
+        if not has_intervals(model):
+            raise ValueError(f"A {kind(model)} predicts no number, so it takes no --interval.")
+        if not 0 < interval < 1:
+            raise ValueError(f"--interval must be between 0 and 1, as 0.95 is; got {interval:g}.")
+    answer = answerer(model)
+    output = output_table(arguments)
+    with open_table(arguments, expected_names(model, arguments)) as source, output as write:
+        schema = match_columns(model, source, arguments)
+        keep = list(dict.fromkeys([*filter(None, [schema.sequence]), *schema.ids]))
+        stream = Stream(model, source, replace(schema, targets=[]), keep, arguments.ignore_unknown)
 
-    output = atomic_write(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer)
-    with output as stream:
-        stream.write(b"mean,std\n")
-        for rows in blocks(len(mean), 65536):
-            pairs = zip(mean[rows].tolist(), std[rows].tolist(), strict=True)
-            stream.write("".join(f"{m!r},{s!r}\n" for m, s in pairs).encode())
+        def predict(part: Part) -> None:
+            with stream.wording.applied():
+                found = answer(model, schema, *stream.question(part), interval)
+            for rows, kept in part.kept:
+                ids = {f"input_{n}" if n in found else n: cells for n, cells in kept.items()}
+                write(ids | {name: values[rows] for name, values in found.items()})
+
+        stream.each("predicting", predict)
+    warn_of_empty_rows(source, "They get no prediction, so the output is shorter than the file.")

@@ -1,35 +1,142 @@
-"""What the commands that read a table share."""
+"""The flags, checks and progress bar of every command that reads or writes a table."""
 
 import argparse
+import csv
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from bayescore._core.arrays import Vector
-from bayescore._core.extras import import_extra
+from tqdm import tqdm
+
 from bayescore._core.files import check_writable
+from bayescore.cli._report import add_json_argument, json_rows, on_terminal
+from bayescore.cli._wording import flag
+from bayescore.io._tables import OPTION_HELP, ReadOptions, Source, open_source, write_blocks
+
+_METAVARS = {
+    "delimiter": "MARK",
+    "decimal": "MARK",
+    "thousands": "MARK",
+    "encoding": "NAME",
+    "date_format": "FORMAT",
+    "scratch": "FOLDER",
+}
 
 
-def add_table_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", help="a CSV or TSV file with a header, or - for standard input")
+def split_names(text: str) -> list[str]:
+    """Names between commas. One that has a comma of its own goes in double quotes."""
+    try:
+        return [name.strip() for name in next(csv.reader([text], skipinitialspace=True)) or [""]]
+    except csv.Error:
+        return [text]
+
+
+def add_names(parser: Any, name: str, text: str, **more: Any) -> None:
+    parser.add_argument(name, type=split_names, action="extend", metavar="A,B", help=text, **more)
+
+
+def add_table_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, . or , [detected]"
-    )
-    parser.add_argument(
-        "--row-noise-variance",
-        metavar="COLUMN",
-        help="the column of each row's known noise variance",
+        "table",
+        help="CSV or TSV, compressed or not; a Parquet file or folder; .npy; FASTA; or - for "
+        "standard input",
     )
 
 
-def check_output(path: str, *inputs: str) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace an input."""
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    group, defaults = parser.add_argument_group("reading the table"), ReadOptions()
+    for name, text in OPTION_HELP.items():
+        text, default = text.replace("%", "%%"), getattr(defaults, name)
+        if isinstance(default, tuple):
+            add_names(group, flag(name), text)
+        elif isinstance(default, bool):
+            group.add_argument(flag(name), action="store_true", help=text)
+        elif name == "header_line":
+            group.add_argument(flag(name), type=int, metavar="N", help=text)
+        else:
+            group.add_argument(flag(name), metavar=_METAVARS.get(name, "TEXT"), help=text)
+
+
+def add_output_options(parser: argparse.ArgumentParser, json_help: str) -> None:
+    parser.add_argument("--output", metavar="FILE", help="the file to write [standard output]")
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--format", choices=["csv", "tsv", "parquet"], help="[by the suffix of --output, or csv]"
+    )
+    add_json_argument(group, json_help)
+
+
+def output_table(arguments: argparse.Namespace) -> AbstractContextManager[Callable[..., None]]:
+    """A function that writes a block of named columns."""
+    if arguments.json:
+        return json_rows(arguments.output)
+    return write_blocks(arguments.output, arguments.format)
+
+
+def open_table(arguments: argparse.Namespace, expected: Sequence[Any]) -> Source:
+    """The names that are ``expected`` help to find the header."""
+    given = {name: getattr(arguments, name) for name in OPTION_HELP}
+    names = [name for name in [*expected, *(arguments.categorical or ())] if isinstance(name, str)]
+    return open_source(arguments.table, ReadOptions(**given, flags=True), names)
+
+
+def has_column(source: Source, name: str) -> bool:
+    try:
+        source.find(name)
+    except ValueError:
+        return False
+    return True
+
+
+def column_or_number(source: Source, text: str) -> str | float:
+    """A column's name, or else one number for every row."""
+    if not has_column(source, text):
+        try:
+            return float(text)
+        except ValueError:
+            pass
+    return source.find(text)
+
+
+def _overlaps(path: str, other: str) -> bool:
+    if os.path.isfile(path) and os.path.isfile(other):
+        return os.path.samefile(path, other)
+    return os.path.realpath(path) == os.path.realpath(other) and not os.path.exists(path)
+
+
+def check_output(path: str | None, *inputs: str | None, name: str = "--output") -> None:
+    """Refuse, before any work, an output that cannot be written or would spoil an input."""
+    if path is None or path == "-":
+        return
     check_writable(path)
-    for source in inputs:
-        if os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source):
-            raise ValueError(f"--output {path} would overwrite an input. Choose another name.")
+    for source in filter(None, inputs):
+        if _overlaps(path, source):
+            raise ValueError(f"{name} {path} would overwrite an input. Choose another name.")
+        folder = os.path.join(os.path.realpath(source), "")
+        if os.path.isdir(source) and os.path.realpath(path).startswith(folder):
+            raise ValueError(
+                f"{name} {path} would become part of the table {source}. Put it outside."
+            )
 
 
-def as_frame(columns: Sequence[Vector], names: Sequence[str]) -> Any:
-    """Columns with their names, as estimators take them."""
-    return import_extra("pyarrow", "batch").table(list(columns), names=list(names))
+def warn_of_empty_rows(source: Source, result: str) -> None:
+    if source.first_gap is not None:
+        warnings.warn(
+            f"{source.label} has empty rows, first on line {source.first_gap}. {result} If they "
+            "are missing values, give --keep-empty-rows.",
+            stacklevel=1,
+        )
+
+
+@contextmanager
+def counting(
+    action: str, total: int | None = None, unit: str = "rows"
+) -> Iterator[Callable[[int], object]]:
+    """A function that counts work done, on standard error if that is a terminal."""
+    if not on_terminal():
+        yield lambda count: None
+        return
+    with tqdm(desc=action, total=total, unit=f" {unit}", unit_scale=True, leave=False) as bar:
+        yield bar.update
