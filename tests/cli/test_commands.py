@@ -129,8 +129,8 @@ def test_the_demo_predicts_held_out_weeks_with_honest_intervals(capsys):
     assert float(re.search(r"leaving out age: (\S+)", output)[1]) > 0
 
 
-def test_predict_refuses_a_model_that_is_not_a_regression(tmp_path, capsys):
-    bayescore.save(bayescore.hmm.PoissonHMM().fit([1, 2, 3]), tmp_path / "hmm.bayes")
-    (tmp_path / "new.csv").write_text("x\n1\n")
-    assert main(["predict", str(tmp_path / "hmm.bayes"), str(tmp_path / "new.csv")]) == 2
-    assert "holds a PoissonHMM" in capsys.readouterr().err
+def test_predict_refuses_what_is_not_a_fitted_model_of_tables(capsys):
+    for saved, fault in [(Linear(), "does not read tables"), (GPRegressor(), "is not fitted")]:
+        bayescore.save(saved, "m.bayes")
+        assert main(["predict", "m.bayes", "new.csv"]) == 2
+        assert f"holds a {type(saved).__name__}, which {fault}" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayescore.cli._options import add_options, given_options
-from bayescore.cli._report import json_rows, on_terminal
+from bayescore.cli._report import on_terminal
 from bayescore.cli._tables import (
     add_names,
     add_output_options,
@@ -21,7 +21,7 @@ from bayescore.cli._tables import (
     warn_of_empty_rows,
 )
 from bayescore.cli._wording import InputError, Wording
-from bayescore.io._tables import Table, spool, write_blocks
+from bayescore.io._tables import Table, spool
 from bayescore.signal import detect_periodic
 
 # The table gives the first three, and only summaries are written.
@@ -121,7 +121,9 @@ def _each_sequence(table: Table, search: Callable[[slice], Any]) -> Iterator[Any
             try:
                 found = search(slice(stop - length, stop))
             except InputError as error:
-                failures.append(f"in the sequence that starts at {table.place(stop - length)}: {error}")
+                failures.append(
+                    f"in the sequence that starts at {table.place(stop - length)}: {error}"
+                )
                 waiting += 1
             else:
                 yield from [None] * waiting + [found]
@@ -150,7 +152,9 @@ def run(arguments: argparse.Namespace) -> None:
         with wording.applied():
             whole = rows.stop - rows.start == len(table)
             y = np.asarray(table[names]) if whole else table[names][rows]
-            return _search(y, None if arguments.times is None else table[arguments.times][rows], options)
+            return _search(
+                y, None if arguments.times is None else table[arguments.times][rows], options
+            )
 
     with table, output as write:
         _check_kinds(table, names, arguments.times)

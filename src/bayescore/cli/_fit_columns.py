@@ -116,7 +116,7 @@ def encode_roles(model: Any, roles: Schema, table: Table) -> Schema:
             raise InputError(f"The {role} never vary: {columns[0].name!r} has a single category.")
         for name, count in Counter(features(columns)).items():
             if count > 1:
-                raise InputError(f"{name!r} is both a column and a category's indicator. Rename it.")
+                raise InputError(f"{name!r} is both a column and an indicator. Rename it.")
     for column in schema.targets:
         if column.kind == "date":
             raise InputError(f"Column {column.name!r} holds dates, which cannot be labels.")
@@ -127,7 +127,9 @@ def _places(option: str, wanted: Any, schema: Schema) -> list[int]:
     """Where the model's inputs are that come from these columns of the table."""
     names = [each.name for each in schema.inputs]
     ends = np.cumsum([0, *(len(each.features) for each in schema.inputs)]).tolist()
-    return [k for j in positions(option, wanted, len(names), names) for k in range(*ends[j : j + 2])]
+    return [
+        k for j in positions(option, wanted, len(names), names) for k in range(*ends[j : j + 2])
+    ]
 
 
 def adapt_options(model: Any, schema: Schema, given: Mapping[str, Any]) -> None:
@@ -139,7 +141,9 @@ def adapt_options(model: Any, schema: Schema, given: Mapping[str, Any]) -> None:
             if leaf.columns is not None:
                 leaf.columns = _places("--kernel", leaf.columns, schema)
     if isinstance(kinds := getattr(model, "distributions", None), Mapping):
-        model.distributions = {k: _places(flag("distributions"), v, schema) for k, v in kinds.items()}
+        model.distributions = {
+            k: _places(flag("distributions"), v, schema) for k, v in kinds.items()
+        }
     groups = getattr(model, "groups", None)
     if has_text and isinstance(groups, list | tuple) and len(groups) == len(schema.inputs):
         pairs = zip(groups, schema.inputs, strict=True)

@@ -55,7 +55,9 @@ def _read(model: Any, arguments: argparse.Namespace, wording: Wording) -> tuple[
 def _require_values(model: Any, table: Table, schema: Schema) -> None:
     needed = [name for name in schema.per_row.values() if isinstance(name, str)]
     needed += [each.name for each in schema.covariates]
-    needed += [] if traits.takes_gaps(model) else [each.name for each in schema.inputs]
+    has_text = any(each.encoding == "text" for each in schema.inputs)
+    gaps = has_text if traits.is_tagger(model) else traits.takes_gaps(model)
+    needed += [] if gaps else [each.name for each in schema.inputs]
     needed += [] if traits.takes_target_gaps(model) else [each.name for each in schema.targets]
     if needed:
         table.require_complete(needed)
@@ -157,9 +159,9 @@ def fit_and_save(arguments: argparse.Namespace) -> None:
         client = stack.enter_context(connect(arguments.scheduler, arguments.workers))
         table, roles = _read(model, arguments, wording)
         stack.enter_context(table)
-        _require_values(model, table, roles)
+        schema = encode_roles(model, roles, table)
+        _require_values(model, table, schema)
         with wording.applied():
-            schema = encode_roles(model, roles, table)
             wording.place, wording.inputs = table.place, schema.input_names
             adapt_options(model, schema, options)
             X, y, rest = _data(model, table, schema)

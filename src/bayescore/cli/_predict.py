@@ -6,7 +6,6 @@ from dataclasses import replace
 from bayescore.cli import _traits as traits
 from bayescore.cli._answers import answerer, has_intervals
 from bayescore.cli._models import kind
-from bayescore.cli._report import json_rows
 from bayescore.cli._saved import add_model_and_table, expected_names, load_model, match_columns
 from bayescore.cli._stream import Part, Stream
 from bayescore.cli._tables import (
@@ -18,7 +17,6 @@ from bayescore.cli._tables import (
     output_table,
     warn_of_empty_rows,
 )
-from bayescore.io._tables import write_blocks
 
 _OUTPUT = """Each row gets: mean,std from a regression; class and probabilities from a classifier;
 component, probabilities and log_density from a mixture; factors and log_density from a latent

@@ -44,7 +44,9 @@ def json_rows(path: str | None) -> Iterator[Callable[[Mapping[str, Any]], None]]
 
         def write(block: Mapping[str, Any]) -> None:
             columns = [c.to_pylist() if hasattr(c, "to_pylist") else c for c in block.values()]
-            rows = (dict(zip(block, row, strict=True)) for row in zip(*as_json(columns), strict=True))
+            rows = (
+                dict(zip(block, row, strict=True)) for row in zip(*as_json(columns), strict=True)
+            )
             out.write("".join(f"{json.dumps(row, allow_nan=False)}\n" for row in rows).encode())
 
         yield write

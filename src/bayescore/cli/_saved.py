@@ -214,7 +214,9 @@ def match_columns(model: Any, source: Source, arguments: argparse.Namespace) -> 
         seen = set(map(source.find, arguments.columns or ()))
         inputs = [c for c in inputs if c.name not in [each.name for each in schema.targets]]
         if seen:
-            inputs = [c for c in inputs if has_column(source, c.name) and source.find(c.name) in seen]
+            inputs = [
+                c for c in inputs if has_column(source, c.name) and source.find(c.name) in seen
+            ]
         if not inputs:
             raise ValueError(f"No column of {source.label} is left as evidence for the network.")
     elif source.sequence and len(inputs) == 1:

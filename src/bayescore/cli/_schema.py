@@ -69,26 +69,9 @@ class Column:
 
 def text_column(name: str, categories: Any) -> Column:
     """For a model that was given strings in Python."""
-    return Column(name, {"kind": "category", "categories": list(map(label_text, categories))}, "text")
-
-
-def features(self) -> list[str]:
-        if self.kind != "indicators":
-            return [self.name]
-        return [f"{self.name}={category}" for category in self.categories[self.reference :]]
-
-    def plain(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"name": self.name, "kind": self.kind}
-        if self.kind in ("codes", "indicators"):
-            found["categories"] = list(self.categories)
-        return found | ({"reference": self.reference} if self.kind == "indicators" else {})
-
-    @classmethod
-    def from_plain(cls, data: dict[str, Any]) -> Self:
-        if data["kind"] not in _KINDS:
-            raise KeyError(data["kind"])
-        categories = tuple(map(str, data.get("categories", ())))
-        return cls(str(data["name"]), data["kind"], categories, bool(data.get("reference")))
+    return Column(
+        name, {"kind": "category", "categories": list(map(label_text, categories))}, "text"
+    )
 
 
 def features(columns: list[Column]) -> list[str]:
@@ -146,7 +129,9 @@ class Schema:
             ids, per_row = list(map(str, data["ids"])), dict(data["per_row"])
             schema = cls(inputs, covariates, targets, data["sequence"], ids, per_row)
         except (KeyError, TypeError):
-            raise ValueError("The model's record of its columns is damaged. Fit it again.") from None
+            raise ValueError(
+                "The model's record of its columns is damaged. Fit it again."
+            ) from None
         names = list(getattr(model, "feature_names_in_", ()))
         return schema if _names_its_own_inputs(model) or names == schema.input_names else None
 

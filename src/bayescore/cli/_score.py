@@ -14,7 +14,7 @@ from bayescore.cli._encoding import as_text, per_sequence, stored
 from bayescore.cli._models import kind
 from bayescore.cli._report import add_json_argument, report
 from bayescore.cli._saved import add_model_and_table, expected_names, load_model, match_columns
-from bayescore.cli._schema import Column, Schema, label_text
+from bayescore.cli._schema import Schema, label_text
 from bayescore.cli._stream import Part, Stream
 from bayescore.cli._tables import add_reading_options, has_column, open_table, warn_of_empty_rows
 from bayescore.cli._wording import InputError

@@ -108,7 +108,9 @@ class Stream:
     def spooled(self) -> Iterator[Table]:
         source = self._source
         strings = [each.name for each in self.schema.inputs if self._is_open(each)]
-        source.options = replace(source.options, categorical=(*source.options.categorical, *strings))
+        source.options = replace(
+            source.options, categorical=(*source.options.categorical, *strings)
+        )
         with counting("reading") as count:
             table = spool(
                 source,

@@ -49,7 +49,7 @@ def takes_unlabelled_rows(model: Any) -> bool:
 def takes_gaps(model: Any) -> bool:
     """Whether a missing input can be integrated out, or left out."""
     if is_tagger(model):
-        return getattr(model, "_vocabulary", {}) is not None
+        return getattr(model, "_vocabulary", None) is not None
     own = package(model) in ("hmm", "statespace") or is_network(model)
     return own or bool(model.__sklearn_tags__().input_tags.allow_nan)
 
