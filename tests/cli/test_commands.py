@@ -69,7 +69,7 @@ def test_help_lists_every_option_of_the_estimator(capsys):
     ("words", "message"),
     [
         ([], "required"),
-        ([*FIT, "--n-active", "many"], "n_active"),
+        ([*FIT, "--n-active", "many"], "--n-active"),
         ([*FIT, "--columns", "a,y"], "besides the target"),
         ([*FIT, "--kernel", "print('hello')"], "no kernel print"),
         ([*FIT, "--kernel", "RBF(-1)"], "must be a positive"),

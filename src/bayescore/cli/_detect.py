@@ -160,7 +160,7 @@ def run(arguments: argparse.Namespace) -> None:
         _check_kinds(table, names, arguments.times)
         ids: Any = table.sequence_ids
         results = _each_sequence(table, search) if sequence else [search(slice(0, len(table)))]
-        skipped = []
+        skipped: list[str] = []
         for number, found in enumerate(results):
             facts = {"series": np.array(names, object)}
             facts |= _summaries(found, len(names), options["max_harmonics"])

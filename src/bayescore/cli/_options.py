@@ -1,7 +1,6 @@
 """Command-line options made from a signature and its docstring, so that they cannot drift."""
 
 import argparse
-import dataclasses
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any, get_args, get_origin
@@ -17,7 +16,7 @@ LEFT_OUT = ("warm_start",)
 
 def _reader(annotation: Any) -> Callable[[str], Any]:
     members = get_args(annotation)
-    classes = {each.__name__: each for each in members if dataclasses.is_dataclass(each)}
+    classes = {each.__name__: each for each in members if hasattr(each, "__dataclass_fields__")}
 
     def read(text: str) -> Any:
         try:

@@ -121,7 +121,7 @@ def _python_inputs(model: Any, source: Source, given: list[str], taken: list[str
         )
     columns = [Column(name) for name in names]
     if kind(model) == "NaiveBayes":
-        categorical = np.flatnonzero(model.distributions_ == "categorical")
+        categorical = np.flatnonzero(model.distributions_ == "categorical").tolist()
         for j, known in zip(categorical, model.categories_, strict=True):
             if isinstance(known[0], str):
                 columns[j] = text_column(names[j], known)

@@ -164,7 +164,8 @@ class _Tally:
             self.model.feature_names_in_ = np.array(X.columns, object)
             total = self.model.log_likelihood(X, lengths=table.lengths, **given)
         self.sums.update(log_likelihood=total, weight=len(table))
-        self.counts.update(rows=len(table), sequences=len(np.atleast_1d(table.lengths)))
+        count = 1 if table.lengths is None else len(table.lengths)
+        self.counts.update(rows=len(table), sequences=count)
 
     def facts(self) -> dict[str, Any]:
         sums, found = self.sums, dict[str, Any](self.counts)
