@@ -1,7 +1,9 @@
 """Class labels, as scikit-learn's classifiers take them."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,20 +12,80 @@ from sklearn.utils.validation import column_or_1d
 
 from bayescore._core.arrays import Indices
 from bayescore._core.rows import Rows, check_rows
+from bayescore._core.source import Block, Derived, Source, Values, open_source, open_vector
+from bayescore._core.stored import Stored
 from bayescore._core.validation import check_finite, unmasked
+from bayescore._core.workers import Workers
+
+Total = TypeVar("Total")
 
 
 def _labels(estimator: Any, y: ArrayLike | None) -> np.ndarray:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-    labels = column_or_1d(unmasked(y), warn=True)
+    return present(column_or_1d(unmasked(y), warn=True))
+
+
+def present(labels: np.ndarray, first: int = 0) -> np.ndarray:
     if labels.dtype.kind == "f":
-        check_finite("y", labels)
-    for row, label in enumerate(labels if labels.dtype == object else ()):
+        check_finite("y", labels, first=first)
+    for row, label in enumerate(labels if labels.dtype == object else (), first):
         if label is None or str(label) == "<NA>" or label != label:
             raise ValueError(f"y has no label at row {row}. Drop that row or fill in the label.")
     return labels
+
+
+def _refuse_one_class(only: Any) -> None:
+    raise ValueError(f"y has only one class, {only}. A classifier needs rows of two or more.")
+
+
+def open_labelled(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, *, reset: bool
+) -> tuple[Source, Values]:
+    """A source whose targets are all zero, and the labels. Nothing is read."""
+
+    def zeros(estimator: Any, y: Any, n_rows: int) -> Values:
+        return np.broadcast_to(0.0, n_rows)
+
+    source = open_source(estimator, X, y, sample_weight, ("", None, 0), reset=reset, targets=zeros)
+    return source, open_vector(estimator, y, len(source))
+
+
+def _places(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.searchsorted(classes, labels).astype(np.float64)
+
+
+def survey_labelled(
+    estimator: Any,
+    arguments: tuple[Any, Any, Any],
+    statistics: Callable[[Block], Total],
+    merge: Callable[[Total, Total], Total],
+    workers: Workers,
+) -> tuple[Source, Total]:
+    """Check X, y and sample_weight, and find ``classes_``, in one pass that also takes a total.
+
+    The targets of the source are the labels' places in ``classes_``.
+    """
+    source, labels = open_labelled(estimator, *arguments, reset=True)
+    if not isinstance(labels, Stored):
+        check_classification_targets(present(labels))
+
+    def look(block: Block, first: int) -> tuple[np.ndarray, Total]:
+        own = labels[first : first + len(block.y)]
+        if isinstance(labels, Stored):
+            present(own, first)
+            if own.dtype.kind == "f" and (own != np.floor(own)).any():
+                check_classification_targets(own)  # refuses them
+        return np.unique(own[block.weight > 0]), statistics(block.weighted())
+
+    _, (classes, total) = source.survey(
+        look, lambda a, b: (np.union1d(a[0], b[0]), merge(a[1], b[1])), workers
+    )
+    if len(classes) == 1:
+        _refuse_one_class(classes[0])
+    estimator.classes_ = classes
+    return replace(source, y=Derived(labels, partial(_places, classes), (), np.float64)), total
 
 
 def check_labelled_rows(
@@ -34,8 +96,7 @@ def check_labelled_rows(
     estimator.classes_, codes = np.unique(labels, return_inverse=True)
     rows, indices = check_rows(estimator, X, codes, sample_weight, None, reset=True)
     if not np.ptp(rows.y):
-        only = estimator.classes_[int(rows.y[0])]
-        raise ValueError(f"y has only one class, {only}. A classifier needs rows of two or more.")
+        _refuse_one_class(estimator.classes_[int(rows.y[0])])
     seen, codes = np.unique(rows.y.astype(np.intp), return_inverse=True)
     estimator.classes_ = estimator.classes_[seen]
     return replace(rows, y=codes.astype(np.float64)), indices
@@ -43,11 +104,13 @@ def check_labelled_rows(
 
 def check_known_labels(estimator: Any, y: ArrayLike | None, n_rows: int) -> Indices:
     """Each label's place in the fitted ``classes_``."""
-    labels = _labels(estimator, y)
-    if len(labels) != n_rows:
-        raise ValueError(f"X has {n_rows} rows and y has {len(labels)}; they must be equal.")
-    for row in np.flatnonzero(~np.isin(labels, estimator.classes_))[:1]:
+    labels = np.asarray(open_vector(estimator, y, n_rows))
+    return known_places(estimator.classes_, labels)
+
+
+def known_places(classes: np.ndarray, labels: np.ndarray, first: int = 0) -> Indices:
+    for row in np.flatnonzero(~np.isin(present(labels, first), classes))[:1]:
         raise ValueError(
-            f"y has {labels[row]} at row {row}, which is not among {estimator.classes_.tolist()}."
+            f"y has {labels[row]} at row {first + row}, which is not among {classes.tolist()}."
         )
-    return np.searchsorted(estimator.classes_, labels)
+    return np.searchsorted(classes, labels)

@@ -54,10 +54,14 @@ def each_block(
         run(part)
 
 
+def long_parts(X: Any) -> list[slice]:
+    """Runs of rows, each worth a team of threads, that a score takes in turn."""
+    return blocks(X.shape[0], int(np.clip(8 * BLOCK_CELLS // X.shape[1], 1024, 2**17)))
+
+
 def checked_parts(source: Source) -> Iterator[tuple[int, Block]]:
-    """Runs of rows, each worth a team of threads, with the number of the first."""
-    size = int(np.clip(4 * BLOCK_CELLS // source.X.shape[1], 1024, 2**16))
-    return ((rows.start, source.checked(rows)) for rows in blocks(len(source), size))
+    """Those runs in memory, each with the number of its first row."""
+    return ((rows.start, source.checked(rows)) for rows in long_parts(source.X))
 
 
 def any_stored(*arguments: Any) -> bool:
@@ -66,7 +70,7 @@ def any_stored(*arguments: Any) -> bool:
 
 def r_squared(parts: Iterable[tuple[Vector, Vector, Vector]]) -> float:
     """scikit-learn's ``r2_score``, from blocks of targets, predictions and weights."""
-    total, error, n_rows = Moments.of(np.empty(0), np.empty(0)), 0.0, 0
+    total, error, n_rows = Moments.of(np.empty(0), np.empty(0)), np.zeros(()), 0
     for y, predicted, weight in parts:
         total = total.merged(Moments.of(y[weight > 0], weight[weight > 0]))
         error, n_rows = error + weight @ (y - predicted) ** 2, n_rows + len(y)

@@ -26,7 +26,7 @@ def floats(values: Values, which: slice | Indices) -> Matrix:
     return np.ascontiguousarray(values[which], np.float64)
 
 
-def _numbers(name: str, values: Any) -> Values:
+def open_numbers(name: str, values: Any) -> Values:
     """Stored rows or an array, in their own type if that is a real one."""
     if (stored := as_stored(values)) is not None:
         if stored.dtype.kind not in "biuf":
@@ -71,12 +71,12 @@ def open_vector(estimator: Any, y: Any, n_rows: int) -> Values:
 
 
 def open_targets(estimator: Any, y: Any, n_rows: int) -> Values:
-    return _numbers("y", open_vector(estimator, y, n_rows))
+    return open_numbers("y", open_vector(estimator, y, n_rows))
 
 
 def open_amounts(name: str, values: Any, n_rows: int, default: float) -> Values:
     """One number a row, from an array, stored rows, a number or None. Only a number is checked."""
-    amounts = _numbers(name, default if values is None else values)
+    amounts = open_numbers(name, default if values is None else values)
     if amounts.ndim == 0:
         return np.broadcast_to(per_row(name, amounts, 1, default), n_rows)
     if amounts.shape != (n_rows,):

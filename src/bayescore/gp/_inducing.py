@@ -158,7 +158,7 @@ class InducingEvidence:
             @ self._kernel._diagonal(part.X)
             for part in map(rows.__getitem__, blocks(len(rows), 65536))
         )
-        return self._is_negligible(signal_to_noise / rows.weight.sum())
+        return self._is_negligible(float(signal_to_noise / rows.weight.sum()))
 
     def _is_negligible(self, signal_to_noise: float) -> bool:
         conditioning = column_squares(self._inverse) @ self._kernel._diagonal(self.points)

@@ -7,6 +7,7 @@
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -50,10 +51,10 @@ class Plan:
         usual = min(SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
         return max(usual, _ROWS_PER_POINT * self.size, self.n_learning_rows or 0, self.n_candidates)
 
-    def tolerance(self, rows: Rows | LongTable, size: int) -> float:
+    def tolerance(self, rows: Any, size: int) -> float:
         """In nats. Unless it is given, it is tight where passes are cheap."""
         tol = self.tol or float(np.clip(1e-13 * len(rows) * size**2, 1e-6, 5e-3))
-        weight = rows.weight.sum() if isinstance(rows, Rows) else rows.survey.targets.weight
+        weight = rows.survey.targets.weight if isinstance(rows, LongTable) else rows.weight.sum()
         return tol * float(weight)
 
 

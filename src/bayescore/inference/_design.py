@@ -1,6 +1,7 @@
 """The prior of a linear model: independent Gaussian weights on the columns of a design."""
 
 import operator
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,48 @@ from bayescore._core.workers import Workers, blocks
 from bayescore.inference._latent import Approximation
 
 _WEAK = 1e-4  # a pivot, as a share of its column's length. Below it, squaring loses too much.
+
+
+def block_rows(n_columns: int, n_classes: int) -> int:
+    return max(2**17 // max(n_columns * max(n_classes, 1), 1), 256)
+
+
+def scatter(X: Matrix, q: np.ndarray) -> Matrix:
+    """X'WX for the curvatures q, which are a softmax's if they have a column for each class."""
+    if q.ndim == 1:
+        return (scaled := X * np.sqrt(q)[:, None]).T @ scaled
+    shares, n_classes = q / np.sqrt(q.sum(axis=1, keepdims=True)), q.shape[1]
+    scaled = (X[:, :, None] * shares[:, None]).reshape(len(X), -1)
+    result = -(scaled.T @ scaled)
+    for c in range(n_classes):
+        own = q[:, c] - shares[:, c] ** 2
+        result[c::n_classes, c::n_classes] = (X.T * own) @ X
+    return result
+
+
+def stacked_rows(X: Matrix, q: np.ndarray) -> Matrix:
+    """A root of :func:`scatter`, with a row for each row and class."""
+    if q.ndim == 1:
+        return X * np.sqrt(q)[:, None]
+    p, n_classes = q / q.sum(axis=1, keepdims=True), q.shape[1]
+    scaled = X[:, None] * np.sqrt(q)[:, :, None]
+    scaled = scaled[..., None] * (np.eye(n_classes) - p[:, None])[:, :, None]
+    return scaled.reshape(-1, X.shape[1] * n_classes)
+
+
+def factorize(hessian: Matrix, stacked_root: Callable[[], Matrix]) -> Matrix:
+    """An upper triangular root: Cholesky's, or the one from a QR if that loses too much."""
+    if not np.isfinite(lengths := np.sqrt(hessian.diagonal())).all():
+        raise np.linalg.LinAlgError("The Hessian is not finite.")
+    try:
+        root = np.asarray(np.linalg.cholesky(hessian).T, np.float64)
+        if (root.diagonal() > _WEAK * lengths).all():
+            return root
+    except np.linalg.LinAlgError:
+        pass
+    if not (np.abs((root := stacked_root()).diagonal()) > 1e-13 * lengths).all():
+        raise np.linalg.LinAlgError("The Hessian is singular.")
+    return root * np.sign(root.diagonal())[:, None]
 
 
 class Design:
@@ -24,8 +67,7 @@ class Design:
     ) -> None:
         self.X, self.n_classes, self.workers = X, n_classes, workers or Workers()
         self.precision = precision[:, None] if n_classes else precision
-        width = X.shape[1] * max(n_classes, 1)
-        self.blocks = blocks(max(len(X), 1), max(2**17 // max(width, 1), 256))
+        self.blocks = blocks(max(len(X), 1), block_rows(X.shape[1], n_classes))
 
     def zero(self) -> np.ndarray:
         return np.zeros((self.X.shape[1], self.n_classes) if self.n_classes else self.X.shape[1])
@@ -45,43 +87,19 @@ class Design:
 
     def hessian(self, curvature: np.ndarray) -> Matrix:
         def part(rows: slice) -> Matrix:
-            X, q = self.X[rows], curvature[rows]
-            if not self.n_classes:
-                return (scaled := X * np.sqrt(q)[:, None]).T @ scaled
-            shares = q / np.sqrt(q.sum(axis=1, keepdims=True))
-            scaled = (X[:, :, None] * shares[:, None]).reshape(len(X), -1)
-            result = -(scaled.T @ scaled)
-            for c in range(self.n_classes):
-                own = q[:, c] - shares[:, c] ** 2
-                result[c :: self.n_classes, c :: self.n_classes] = (X.T * own) @ X
-            return result
+            return scatter(self.X[rows], curvature[rows])
 
         return self.workers.total(part, operator.add, self.blocks) + np.diag(self.diagonal)
 
     def _stacked_root(self, curvature: np.ndarray) -> Matrix:
         root = np.diag(np.sqrt(self.diagonal))
         for rows in self.blocks:
-            scaled = self.X[rows][:, None] * (sds := np.sqrt(curvature[rows])).reshape(
-                -1, self.n_classes or 1, 1
-            )
-            if self.n_classes:
-                p = sds**2 / (sds**2).sum(axis=1, keepdims=True)
-                scaled = scaled[..., None] * (np.eye(self.n_classes) - p[:, None])[:, :, None]
-            root = np.asarray(np.linalg.qr(np.vstack([root, scaled.reshape(-1, len(root))]), "r"))
-        return root * np.where(root.diagonal() < 0, -1, 1)[:, None]
+            scaled = stacked_rows(self.X[rows], curvature[rows])
+            root = np.asarray(np.linalg.qr(np.vstack([root, scaled]), "r"))
+        return root
 
     def given(self, curvature: np.ndarray) -> "Weights":
-        hessian = self.hessian(curvature)
-        if not np.isfinite(lengths := np.sqrt(hessian.diagonal())).all():
-            raise np.linalg.LinAlgError("The Hessian is not finite.")
-        try:
-            root = np.asarray(np.linalg.cholesky(hessian).T, np.float64)
-            if (root.diagonal() > _WEAK * lengths).all():
-                return Weights(self, root)
-        except np.linalg.LinAlgError:
-            pass
-        if not ((root := self._stacked_root(curvature)).diagonal() > 1e-13 * lengths).all():
-            raise np.linalg.LinAlgError("The Hessian is singular.")
+        root = factorize(self.hessian(curvature), lambda: self._stacked_root(curvature))
         return Weights(self, root)
 
 
@@ -92,8 +110,11 @@ class Weights:
         self.design, self.root = design, root
 
     def step(self, point: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        gradient = self.design.gradient(point, slope).ravel()
-        step = cho_solve((self.root, False), gradient, check_finite=False).reshape(point.shape)
+        return self.solve(self.design.gradient(point, slope))
+
+    def solve(self, force: np.ndarray) -> np.ndarray:
+        """The covariance times a gradient in the weights."""
+        step = cho_solve((self.root, False), force.ravel(), check_finite=False).reshape(force.shape)
         # No data move all the classes together, but under a wide prior rounding would.
         return step - step.mean(axis=1, keepdims=True) if self.design.n_classes else step
 
@@ -115,10 +136,12 @@ class Weights:
 
     def prior_slopes(self, fit: Approximation) -> Vector:
         """The evidence's derivative in the log of each column's prior variance."""
-        design, b = self.design, fit.point
+        return self.slopes(fit.point, self.step(self.design.zero(), fit.pull()))
+
+    def slopes(self, b: np.ndarray, shift: np.ndarray) -> Vector:
+        """The same at the mean b, which the pull of the determinant would move by ``shift``."""
         variances = np.vecdot(self.factor, self.factor).reshape(b.shape)
-        shift = self.step(design.zero(), fit.pull())
-        slopes = design.precision * ((b * b + variances) / 2 + shift * b) - 0.5
+        slopes = self.design.precision * ((b * b + variances) / 2 + shift * b) - 0.5
         return slopes.reshape(len(b), -1).sum(axis=1)
 
 

@@ -4,6 +4,7 @@ Where a likelihood is not log-concave, the Gaussian takes negative curvatures as
 Hessian can be as good as singular there, and a search over hyperparameters would seek that out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,13 +13,32 @@ import numpy as np
 
 from bayescore.inference._latent import Approximation, Conditional, Prior, Targets, spread
 
-_NEAR = 0.01  # nats left to gain, at which steps on a bound give way to Newton's
+NEAR = 0.01  # nats left to gain, at which steps on a bound give way to Newton's
 
 
 class Mode(NamedTuple):
     point: np.ndarray
     history: list[float]  # of the log posterior, less its constants
     converged: bool
+
+
+def conjugate_gradients(
+    apply: Callable[[np.ndarray], np.ndarray],
+    residual: np.ndarray,
+    product: Callable[[np.ndarray, np.ndarray], float] = np.dot,
+) -> np.ndarray:
+    """Solve apply(z) = residual. It stops early at a direction where ``apply`` is not positive."""
+    z, direction, size = np.zeros_like(residual), residual, product(residual, residual)
+    enough = 1e-20 * size
+    for _ in range(200):
+        if size <= max(enough, 0):
+            break
+        image = apply(direction)
+        if (height := product(direction, image)) <= 1e-8 * abs(product(direction, direction)):
+            break
+        z, residual = z + size / height * direction, residual - size / height * image
+        direction, size = residual + (new := product(residual, residual)) / size * direction, new
+    return z
 
 
 def _restored(
@@ -30,18 +50,9 @@ def _restored(
     and stops early at a direction in which the true Hessian is not positive.
     """
     roots = np.sqrt(np.maximum(-curvature, 0))
-    z, residual = np.zeros_like(roots), roots * moved
-    direction, size = residual, residual @ residual
-    enough = 1e-20 * size
-    for _ in range(200):
-        if size <= enough:
-            break
-        image = direction - roots * spread(prior, gaussian, roots * direction)
-        if (height := direction @ image) <= 1e-8 * (direction @ direction):
-            break
-        z, residual = z + size / height * direction, residual - size / height * image
-        direction, size = residual + (new := residual @ residual) / size * direction, new
-    return roots * z
+    return roots * conjugate_gradients(
+        lambda z: z - roots * spread(prior, gaussian, roots * z), roots * moved
+    )
 
 
 def newton(
@@ -91,7 +102,7 @@ def newton(
                 )
         if settled:
             return Mode(point, history, True)
-        bounded = bounded and rise > _NEAR and len(history) < max_iter // 2
+        bounded = bounded and rise > NEAR and len(history) < max_iter // 2
     return Mode(point, history, False)
 
 

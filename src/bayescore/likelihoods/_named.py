@@ -21,8 +21,12 @@ def named(
     exposure: ArrayLike | None = None,
     trials: ArrayLike | None = None,
     rows: Indices | slice = slice(None),
+    first: int = 0,
 ) -> tuple[Likelihood, Vector]:
-    """The likelihood of some of n rows, and the offset that it adds to their latent values."""
+    """The likelihood of some of n rows, and the offset that it adds to their latent values.
+
+    ``first`` is the number of the first row, if the n are part of a table.
+    """
     for argument, value, owner in [
         ("exposure", exposure, "poisson"),
         ("trials", trials, "binomial"),
@@ -32,11 +36,13 @@ def named(
     if name == "binomial":
         counts = per_row("trials", trials, n_rows, 1.0)
         for row in np.flatnonzero(counts != np.floor(counts))[:1]:
-            raise ValueError(f"trials must be whole numbers; got {counts[row]} at row {row}.")
+            raise ValueError(
+                f"trials must be whole numbers; got {counts[row]} at row {first + row}."
+            )
         return Binomial(counts[rows]), np.zeros(n_rows)[rows]
     amounts = per_row("exposure", exposure, n_rows, 1.0)
     for row in np.arange(n_rows)[rows][amounts[rows] == 0][:1]:
-        raise ValueError(f"exposure must be positive; got 0 at row {row}. Drop that row.")
+        raise ValueError(f"exposure must be positive; got 0 at row {first + row}. Drop that row.")
     noise = 1.0 if variance is None else variance
     noisy = {"gaussian": Gaussian(noise), "student_t": StudentT(noise, df), "gamma": Gamma(noise)}
     plain = {"poisson": Poisson(), "logit": Logit(), "probit": Probit()}

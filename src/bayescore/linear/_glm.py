@@ -1,6 +1,7 @@
 """Generalised linear regression."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -11,22 +12,37 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
-from bayescore._core.rows import check_rows, check_targets
+from bayescore._core.scoring import any_stored, checked_parts, r_squared
+from bayescore._core.source import Block, Source, open_source
 from bayescore._core.validation import check_choice, check_number
-from bayescore._core.workers import blocks
+from bayescore._core.workers import workers
 from bayescore.distributions import Predictive
 from bayescore.inference._design import latent_variances
-from bayescore.inference._laplace import laplace
-from bayescore.inference._latent import Approximation, Targets
+from bayescore.inference._latent import Targets
 from bayescore.inference._latent_predictive import predictive
+from bayescore.inference._linear_laplace import LinearLaplace
 from bayescore.likelihoods._likelihood import Likelihood
-from bayescore.likelihoods._named import NAMES, check_fittable, check_supported, named
+from bayescore.likelihoods._named import NAMES, check_supported, named
 from bayescore.linear._glm_base import BaseGLM
+from bayescore.linear._glm_rows import survey
 from bayescore.linear._regression import FEW_COLUMNS
+
+_FAR_TOO_HIGH = np.log(10)
+
+
+def _mean(found: Predictive, first: int = 0) -> Vector:
+    with np.errstate(over="ignore"):
+        mean = found.mean()
+    for row in np.flatnonzero(np.isinf(mean))[:1]:
+        raise ValueError(f"Row {first + row} of X is so far from the data that its mean overflows.")
+    return mean
 
 
 class BayesianGLM(RegressorMixin, BaseGLM):
     """y ~ likelihood(intercept + X coef), with a Gaussian prior and Laplace's approximation.
+
+    Each Newton step is one pass over the rows. The arguments of ``fit`` may be memory maps, columns
+    of a table or Dask collections, and memory then does not grow with the rows.
 
     Parameters
     ----------
@@ -121,55 +137,62 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         check_choice("likelihood", name := self.likelihood, NAMES)
         noise, df = self.noise_variance, check_number("df", self.df)
         noise = None if noise is None else check_number("noise_variance", noise)
-        with all_or_nothing(self):
-            rows, kept = check_rows(self, X, y, sample_weight, None, reset=True)
-            n_rows = len(np.asarray(y))
-            extras: dict[str, Any] = {"exposure": exposure, "trials": trials, "rows": kept}
-            likelihood, offset = named(name, n_rows, variance=noise, df=df, **extras)
+        amounts = {"exposure": exposure, "trials": trials}
+        with all_or_nothing(self), workers(self.n_jobs) as pool:
+            self._name, self._df = name, df
+            source = self._source(X, y, sample_weight, amounts, reset=True)
+            likelihood, _ = named(name, 0, variance=noise, df=df)
             if likelihood.variance is None and noise is not None:
                 raise ValueError(f"likelihood={name!r} has no noise_variance; leave it as None.")
-            check_fittable(name, likelihood, rows.y, kept)
-            fit = self._fit(
-                rows,
-                Targets(likelihood, rows.y, rows.weight, offset),
-                laplace,
-                "exact" if name == "gaussian" else "Laplace",
-                learn_noise=noise is None and likelihood.variance is not None,
-            )
-            if not likelihood.supports(rows.y).all():
+            table = survey(source, name, likelihood, pool)
+            kind = "exact" if name == "gaussian" else "Laplace"
+            learn_noise = noise is None and likelihood.variance is not None
+            fit = self._fit(table, None, kind, pool, learn_noise=learn_noise)
+            assert isinstance(fit, LinearLaplace)
+            if not table.whole:
                 self.log_evidence_ = None
                 self.evidence_kind_ = "none: y has values that are not whole numbers"
-            self._name, self._df = name, df
-            self._amounts = [key for key in ("exposure", "trials") if extras[key] is not None]
-            self.noise_variance_ = fit.targets.likelihood.variance
+            self._amounts = [key for key, value in amounts.items() if value is not None]
+            self.noise_variance_ = fit.restart.variance
+            too_high = name == "poisson" and self._too_high(fit)
             self.coef_ = self.coef_[0]
             self.intercept_, self.intercept_std_ = (
                 self.intercept_.item(),
                 self.intercept_std_.item(),
             )
         warn_unless_converged(self, "it")
-        self._warn_if_misleading(rows.X, fit)
+        self._warn_if_misleading(too_high, table.columns.weight)
         return self
 
-    def _too_high(self, X: Matrix, fit: Approximation, rows: slice) -> bool:
-        scaled = self._scaled(X[zeros := fit.targets.y[rows] == 0])
-        growth = latent_variances(scaled, self._factor) / 2
-        logs = fit.latent[rows][zeros] + scaled @ (self._corrected - self._point) + growth
-        return bool(((growth > np.log(10)) & (logs > 0)).any())
+    def _source(self, X: Any, y: Any, weight: Any, amounts: dict, *, reset: bool) -> Source:
+        given = {key: value for key, value in amounts.items() if value is not None}
+        ones: dict[str, Any] = dict.fromkeys(given, 1.0)
+        named(self._name, 0, **ones)  # refuses one that does not belong
+        argument, values = next(iter(given.items()), ("", None))
+        return open_source(self, X, y, weight, (argument, values, 1.0), reset=reset)
 
-    def _warn_if_misleading(self, X: Matrix, fit: Approximation) -> None:
-        if self._name == "poisson":
-            # The mean of exp(u) is exp(variance / 2) times its value at the centre.
-            if any(self._too_high(X[rows], fit, rows) for rows in blocks(len(X), 4096)):
-                warnings.warn(
-                    "Some rates rest on counts of zero alone, where Laplace's approximation makes "
-                    "the predicted means and sds far too large. Use a smaller prior_variance, or "
-                    "the medians and intervals of predict_distribution.",
-                    UserWarning,
-                    stacklevel=3,
-                )
+    def _too_high(self, fit: LinearLaplace) -> bool:
+        """The mean of exp(u) is exp(variance / 2) times its value at the centre."""
+        factor, centre = self._factor, self._corrected
+
+        def count(X: Matrix, targets: Targets) -> tuple:
+            growth = latent_variances(X, factor) / 2
+            logs = targets.offset + X @ centre + growth
+            return (np.count_nonzero((targets.y == 0) & (growth > _FAR_TOO_HIGH) & (logs > 0)),)
+
+        return fit.rows.variance_bound(factor) / 2 > _FAR_TOO_HIGH and fit.rows.total(count)[0] > 0
+
+    def _warn_if_misleading(self, too_high: bool, n_rows: float) -> None:
+        if too_high:
+            warnings.warn(
+                "Some rates rest on counts of zero alone, where Laplace's approximation makes "
+                "the predicted means and sds far too large. Use a smaller prior_variance, or "
+                "the medians and intervals of predict_distribution.",
+                UserWarning,
+                stacklevel=3,
+            )
         elif self.prior == "ard" and self.noise_variance is None and self.noise_variance_:
-            used, n_rows = self.prior_variance_ > 0, fit.targets.weights.sum()
+            used = self.prior_variance_ > 0
             kept = (1 - self.covariance_.diagonal()[used] / self.prior_variance_[used]).sum()
             if kept > max(FEW_COLUMNS, n_rows / 2):
                 warnings.warn(
@@ -180,17 +203,31 @@ class BayesianGLM(RegressorMixin, BaseGLM):
                     stacklevel=3,
                 )
 
-    def _given(self, X: ArrayLike, **extras: Any) -> tuple[Likelihood, Vector, Vector]:
-        mean, variance = self._latent(X, corrected=True)
-        noise = self.noise_variance_
-        likelihood, offset = named(self._name, len(mean), variance=noise, df=self._df, **extras)
+    def _given(
+        self, inputs: Any, first: int = 0, **amounts: Any
+    ) -> tuple[Likelihood, Vector, Vector]:
+        mean, variance = self._latent(inputs, corrected=True, first=first)
+        likelihood, offset = named(
+            self._name,
+            len(mean),
+            variance=self.noise_variance_,
+            df=self._df,
+            first=first,
+            **amounts,
+        )
         return likelihood, mean + offset, variance
+
+    def _in_parts(self, source: Source) -> Iterator[tuple[int, Block, Likelihood, Predictive]]:
+        for first, block in checked_parts(source):
+            amounts = {source.extra_name: block.extra} if source.extra_name else {}
+            given = self._given(block.X, first, **amounts)
+            yield first, block, given[0], predictive(*given)
 
     def predict_distribution(
         self, X: ArrayLike, *, exposure: ArrayLike | None = None, trials: ArrayLike | None = None
     ) -> Predictive:
         """Return the distribution of each new target, averaged over the posterior."""
-        return predictive(*self._given(X, exposure=exposure, trials=trials))
+        return predictive(*self._given(self._inputs(X), exposure=exposure, trials=trials))
 
     def predict(
         self,
@@ -203,10 +240,7 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         """Return the mean of new targets, or that and their sd, which includes the noise."""
         found = self.predict_distribution(X, exposure=exposure, trials=trials)
         with np.errstate(over="ignore"):
-            mean = found.mean()
-            for row in np.flatnonzero(np.isinf(mean))[:1]:
-                raise ValueError(f"Row {row} of X is so far from the data that its mean overflows.")
-            return (mean, found.std()) if return_std else mean
+            return (_mean(found), found.std()) if return_std else _mean(found)
 
     def _require_amounts(self, **amounts: Any) -> None:
         check_is_fitted(self)
@@ -228,7 +262,12 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         trials: ArrayLike | None = None,
     ) -> float:
         """Return the R² of the predicted means."""
-        self._require_amounts(exposure=exposure, trials=trials)
+        self._require_amounts(**(amounts := {"exposure": exposure, "trials": trials}))
+        if any_stored(X, y, sample_weight, exposure, trials):
+            parts = self._in_parts(self._source(X, y, sample_weight, amounts, reset=False))
+            return r_squared(
+                (block.y, _mean(found, first), block.weight) for first, block, _, found in parts
+            )
         predicted = self.predict(X, exposure=exposure, trials=trials)
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
@@ -241,7 +280,9 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         trials: ArrayLike | None = None,
     ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
-        self._require_amounts(exposure=exposure, trials=trials)
-        likelihood, mean, variance = self._given(X, exposure=exposure, trials=trials)
-        check_supported(self._name, likelihood, targets := check_targets(self, y, len(mean)))
-        return float(predictive(likelihood, mean, variance).logpdf(targets).sum())
+        self._require_amounts(**(amounts := {"exposure": exposure, "trials": trials}))
+        source, total = self._source(X, y, None, amounts, reset=False), 0.0
+        for first, block, likelihood, found in self._in_parts(source):
+            check_supported(self._name, likelihood, block.y, first + np.arange(len(block.y)))
+            total += float(found.logpdf(block.y).sum())
+        return total

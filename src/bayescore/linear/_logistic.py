@@ -1,26 +1,39 @@
 """Linear classification."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
-from bayescore._core.labels import check_labelled_rows
+from bayescore._core.labels import known_places, open_labelled, present, survey_labelled
+from bayescore._core.scale import Moments
+from bayescore._core.scoring import any_stored, checked_parts
+from bayescore._core.source import Block
 from bayescore._core.validation import check_choice
+from bayescore._core.workers import workers
 from bayescore.inference._classifier import Classifier
-from bayescore.inference._laplace import laplace
-from bayescore.inference._latent import Targets
 from bayescore.inference._sites import expectation_propagation, variational_bound
 from bayescore.likelihoods._binary import Logit, Probit
+from bayescore.likelihoods._likelihood import Typical
 from bayescore.likelihoods._softmax import Softmax
-from bayescore.linear._glm_base import BaseGLM, Method
+from bayescore.linear._glm_base import BaseGLM
+from bayescore.linear._glm_rows import Surveyed
+from bayescore.linear._glm_search import Method
 
-_METHODS: dict[str, tuple[Method, str]] = {
-    "laplace": (laplace, "Laplace"),
+_METHODS: dict[str, tuple[Method | None, str]] = {
+    "laplace": (None, "Laplace"),
     "ep": (expectation_propagation, "EP"),
     "variational": (variational_bound, "lower bound"),
 }
+
+
+def _columns(block: Block) -> Moments:
+    return Moments.of(block.X, block.weight)
 
 
 class BayesianLogisticRegression(Classifier, BaseGLM):
@@ -32,7 +45,8 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
     ----------
     inference : {"laplace", "ep", "variational"}
         A Gaussian at the mode; one with the posterior's moments, by expectation propagation; or
-        Jaakkola and Jordan's lower bound. The last two are for two classes and a proper prior.
+        Jaakkola and Jordan's lower bound. The last two are for two classes and a proper prior,
+        and hold every row in memory.
     likelihood : {"logit", "probit"}
         The probit is for two classes, and has no variational bound.
 
@@ -108,22 +122,53 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
         ``sample_weight`` holds frequencies: a weight of 3 counts as three equal rows.
         """
         self._check_options()
-        with all_or_nothing(self):
-            rows, _ = check_labelled_rows(self, X, y, sample_weight)
+        with all_or_nothing(self), workers(self.n_jobs) as pool:
+            source, columns = survey_labelled(
+                self, (X, y, sample_weight), _columns, Moments.merged, pool
+            )
             n_classes, self._name = len(self.classes_), self.likelihood
             if n_classes > 2 and (option := self._for_two_classes()):
                 raise ValueError(
                     f"Only binary classification is supported with {option}, and y has "
                     f"{n_classes} classes. Leave that option at its default."
                 )
-            targets = Targets(self._likelihood(), rows.y, rows.weight)
-            self._fit(
-                rows, targets, *_METHODS[self.inference], n_classes=n_classes * (n_classes > 2)
-            )
+            table = Surveyed(source, columns, self._likelihood(), Typical(0.0, 1.0))
+            self._fit(table, *_METHODS[self.inference], pool, n_classes=n_classes * (n_classes > 2))
         warn_unless_converged(self, "it")
         return self
 
+    def _logs(self, inputs: Any, first: int = 0) -> Matrix:
+        logs = self._likelihood().log_probabilities
+        return self._latent(inputs, lambda *moments: [logs(*moments)], True, first)[0]
+
     def predict_log_proba(self, X: ArrayLike) -> Matrix:
-        return self._latent(
-            X, lambda *moments: [self._likelihood().log_probabilities(*moments)], True
-        )[0]
+        return self._logs(self._inputs(X))
+
+    def _in_parts(self, *arguments: Any) -> Iterator[tuple[int, Matrix, np.ndarray, Vector]]:
+        """Each part's first row, log probabilities, labels and weights."""
+        check_is_fitted(self)
+        source, labels = open_labelled(self, *arguments, reset=False)
+        for first, (X, _, weight, _) in checked_parts(source):
+            yield first, self._logs(X, first), labels[first : first + len(X)], weight
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of the rows whose most probable class is right."""
+        if not any_stored(X, y, sample_weight):
+            return float(super().score(X, y, sample_weight))
+        right, total = 0.0, 0.0
+        for first, logs, labels, weight in self._in_parts(X, y, sample_weight):
+            present(labels, first)
+            if weight.any():
+                predicted = self.classes_[logs.argmax(axis=1)]
+                right += accuracy_score(labels, predicted, normalize=False, sample_weight=weight)
+                total += weight.sum()
+        if not total:
+            raise ValueError("Every sample_weight is zero; at least one must be positive.")
+        return float(right / total)
+
+    def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
+        """Return the total over the rows of the log predictive probability of ``y``."""
+        return sum(
+            float(logs[np.arange(len(logs)), known_places(self.classes_, labels, first)].sum())
+            for first, logs, labels, _ in self._in_parts(X, y, None)
+        )

@@ -1,6 +1,8 @@
 """The linear model with Gaussian noise."""
 
 import warnings
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +16,10 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.validation import check_choice, check_count, check_number, per_row
-from bayescore._core.workers import Workers, blocks, workers
+from bayescore._core.scoring import any_stored, each_block, long_parts, r_squared
+from bayescore._core.source import Values, fingerprint, open_amounts
+from bayescore._core.validation import check_choice, check_count, check_number
+from bayescore._core.workers import workers
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.distributions._student_predictive import StudentPredictive
 from bayescore.linear import _regression_inputs as inputs
@@ -24,13 +28,7 @@ from bayescore.linear._regression_design import BLOCK_CELLS, densified
 from bayescore.linear._regression_learning import Limits
 from bayescore.linear._regression_posterior import Outcome
 from bayescore.linear._regression_problem import Problem
-from bayescore.linear._regression_statistics import (
-    RegressionScatter,
-    Statistics,
-    merge,
-    row_blocks,
-    statistics,
-)
+from bayescore.linear._regression_statistics import Statistics, gather, merge
 from bayescore.linear._regression_update import Settings, update
 
 # The options that each prior can use, of those that only some can.
@@ -49,6 +47,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     A fit reads the rows once, and costs O(n p min(n, p)) for n rows and p columns. Several outputs
     are independent models, and every fitted array then has the outputs as its first axis.
+    X, y and the weights may be memory maps, columns of a table or Dask collections, and memory then
+    does not grow with the rows.
 
     Parameters
     ----------
@@ -192,25 +192,16 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Add rows. The result is that of one fit to all the rows so far, variances included."""
         return self._fit(X, y, sample_weight, reset=not self.__sklearn_is_fitted__())
 
-    def _outputs(self, y: ArrayLike, n_rows: int) -> Matrix:
-        """Targets with the outputs that the model has, as a matrix."""
-        Y, fitted = inputs.check_outputs(self, y, n_rows).reshape(n_rows, -1), len(self._posteriors)
-        if Y.shape[1] != fitted:
-            raise ValueError(f"y has {Y.shape[1]} outputs, but the model was fitted to {fitted}.")
+    def _outputs(self, y: ArrayLike, n_rows: int) -> Values:
+        """Targets with the outputs that the model has."""
+        Y, fitted = inputs.check_outputs(self, y, n_rows), len(self._posteriors)
+        if (given := Y.size // n_rows) != fitted:
+            raise ValueError(f"y has {given} outputs, but the model was fitted to {fitted}.")
         return Y
 
-    def _gather(self, X: Any, Y: Matrix, weights: Vector, pool: Workers) -> Statistics | None:
-        # A dense X is read only once: a value that is not finite shows in the mean.
-        if sparse.issparse(X) or not weights.all():
-            inputs.check_values(self, X)
-        total = pool.total(
-            lambda rows: statistics(X[rows], Y[rows], weights[rows]),
-            merge,
-            row_blocks(X, Y.shape[1]),
-        )
-        if isinstance(total, RegressionScatter) and not np.isfinite(total.shift).all():
-            inputs.check_values(self, X)
-        return total
+    @property
+    def _names(self) -> Any:
+        return getattr(self, "feature_names_in_", None)
 
     def _fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool) -> Self:
         self._check_options()
@@ -219,14 +210,16 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             n_rows = X.shape[0]
             Y = inputs.check_outputs(self, y, n_rows) if reset else self._outputs(y, n_rows)
             outputs = Y.shape[1:] if reset else self.coef_.shape[:-1]
-            Y, weights = Y.reshape(n_rows, -1), per_row("sample_weight", sample_weight, n_rows, 1.0)
+            weights = open_amounts("sample_weight", sample_weight, n_rows, 1.0)
             settings = self._settings(outputs)
-            total = merge(None if reset else self._statistics, self._gather(X, Y, weights, pool))
+            digest = pool.later(partial(fingerprint, Y, weights, pool))
+            batch = gather(X, Y, weights, self._names, pool)
+            total = merge(None if reset else self._statistics, batch)
             if total is None:
                 raise ValueError("Every sample_weight is zero; at least one must be positive.")
             self._statistics: Statistics = total
             earlier = None if reset else self.data_fingerprint_
-            self.data_fingerprint_: str = inputs.fingerprint(Y, weights, earlier)
+            self.data_fingerprint_: str = inputs.chained(digest(), earlier)
             limits = Limits(self.tol, self.max_iter, progress)
             self._adopt(*update(total, settings, limits), outputs)
         self._warn()
@@ -299,30 +292,34 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         )
         return stds if self.coef_.ndim == 2 else float(stds[0])
 
-    def _moments(self, X: Any, *, spread: bool = True) -> tuple[Matrix, Matrix]:
-        """The function's means and variances, with a column for each output."""
+    def _table(self, X: ArrayLike) -> Any:
         check_is_fitted(self)
-        X, posteriors = inputs.check_table(self, X, reset=False), self._posteriors
+        return inputs.check_table(self, X, reset=False)
+
+    def _moments(self, X: Any, *, spread: bool = True, first: int = 0) -> tuple[Matrix, Matrix]:
+        """The function's means and variances, with a column for each output."""
+        posteriors = self._posteriors
         coef = np.column_stack([p.coef for p in posteriors])
         means = np.empty((X.shape[0], len(posteriors)))
         variances = np.empty_like(means) if spread else means[:0]
 
-        def fill(rows: slice) -> None:
+        def fill(rows: slice, block: Any) -> None:
+            inputs.check_values(block, self._names, first + rows.start)
             with np.errstate(over="ignore", invalid="ignore"):
-                gaps = densified(X[rows]) - self._centre
+                gaps = densified(block) - self._centre
                 means[rows] = gaps @ coef + [p.level for p in posteriors]
                 for j, posterior in enumerate(posteriors if spread else ()):
                     variances[rows, j] = posterior.variances(gaps, self._design)
 
-        inputs.check_values(self, X)
         if sparse.issparse(X) and not spread:
+            inputs.check_values(X, self._names, first)
             means = X @ coef + self.intercept_
         else:
             with workers(self.n_jobs) as pool:
-                pool.each(fill, blocks(len(means), max(BLOCK_CELLS // 4 // len(coef), 16)))
+                each_block(fill, X, max(BLOCK_CELLS // 4 // len(coef), 16), pool)
         for result in (means, variances):
             if not np.isfinite(result).all():
-                row = np.argwhere(~np.isfinite(result))[0, 0]
+                row = first + np.argwhere(~np.isfinite(result))[0, 0]
                 raise ValueError(f"Row {row} of X is so large that its prediction overflows.")
         return means, variances
 
@@ -335,7 +332,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return columns if self.coef_.ndim == 2 else columns[:, 0]
 
     def _mean_and_std(self, X: ArrayLike, *, noise: bool) -> tuple[Matrix, Matrix]:
-        means, variances = self._moments(X)
+        means, variances = self._moments(self._table(X))
         variances += noise * self.noise_variance_
         stds = self._distribution(means.ravel(), variances.ravel()).std()
         return self._shaped(means), self._shaped(stds.reshape(means.shape))
@@ -347,7 +344,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """
         if return_std:
             return self._mean_and_std(X, noise=True)
-        return self._shaped(self._moments(X, spread=False)[0])
+        return self._shaped(self._moments(self._table(X), spread=False)[0])
 
     def predict_latent(self, X: ArrayLike) -> tuple[Matrix, Matrix]:
         """Return the mean and the sd of the function without noise."""
@@ -355,7 +352,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def predict_distribution(self, X: ArrayLike, *, output: int | None = None) -> Predictive:
         """Return the distribution of each new target. With several outputs, say which."""
-        means, variances = self._moments(X)
+        means, variances = self._moments(self._table(X))
         count = means.shape[1]
         if output is None and count == 1:
             output = 0
@@ -364,12 +361,31 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         noise = self._posteriors[output].noise
         return self._distribution(means[:, output], variances[:, output] + noise)
 
+    def _in_parts(
+        self, X: Any, y: Any, sample_weight: Any, *, spread: bool
+    ) -> Iterator[tuple[Matrix, Matrix, Matrix, Vector]]:
+        """Each part's latent means and variances, targets and weights."""
+        Y = self._outputs(y, X.shape[0])
+        weights = open_amounts("sample_weight", sample_weight, len(Y), 1.0)
+        for rows in long_parts(X):
+            moments = self._moments(X[rows], spread=spread, first=rows.start)
+            yield *moments, *inputs.read_outputs(Y, weights, rows)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the R² of the predicted means, averaged over the outputs."""
+        if not any_stored(X, y, sample_weight):
+            return float(super().score(X, y, sample_weight))
+        parts = self._in_parts(self._table(X), y, sample_weight, spread=False)
+        return r_squared((Y, means, weights) for means, _, Y, weights in parts)
+
     def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
         """Return the total over the rows and outputs of the log predictive density of ``y``."""
-        means, variances = self._moments(X)
+        table, total = self._table(X), 0.0
         if not np.all(self.noise_variance_):
             raise ValueError(
                 "The fit is exact, so new targets have no density. Give a noise_variance."
             )
-        predictive = self._distribution(means.ravel(), (variances + self.noise_variance_).ravel())
-        return float(predictive.logpdf(self._outputs(y, len(means)).ravel()).sum())
+        for means, variances, Y, _ in self._in_parts(table, y, None, spread=True):
+            found = self._distribution(means.ravel(), (variances + self.noise_variance_).ravel())
+            total += float(found.logpdf(Y.ravel()).sum())
+        return total

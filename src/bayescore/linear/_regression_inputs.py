@@ -9,12 +9,15 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import Rows, _check_frame
-from bayescore._core.validation import as_floats, check_finite, place, unmasked
+from bayescore._core.rows import _check_frame, stored_inputs
+from bayescore._core.source import Values, floats, open_numbers
+from bayescore._core.validation import as_floats, check_amounts, check_finite, place, unmasked
 
 
 def check_table(estimator: Any, X: ArrayLike, *, reset: bool) -> Any:
-    """An array of real numbers or a CSR matrix. Its values are not yet known to be finite."""
+    """Stored rows, an array of real numbers or a CSR matrix, not yet known to be finite."""
+    if (stored := stored_inputs(estimator, X, reset=reset)) is not None:
+        return stored
     _check_frame(X)
     table = validate_data(
         estimator, unmasked(X), reset=reset, accept_sparse="csr", ensure_all_finite=False
@@ -24,35 +27,40 @@ def check_table(estimator: Any, X: ArrayLike, *, reset: bool) -> Any:
     return table if table.dtype.kind in "biuf" and table.itemsize <= 8 else as_floats("X", table)
 
 
-def check_values(estimator: Any, X: Any) -> None:
+def check_values(X: Any, names: Any, first: int = 0) -> None:
     """Name the first value that is not finite."""
-    names = getattr(estimator, "feature_names_in_", None)
     if not sparse.issparse(X):
-        check_finite("X", X, names)
+        check_finite("X", X, names, first=first)
     elif len(bad := np.flatnonzero(~np.isfinite(X.data))):
         row, value = int(np.searchsorted(X.indptr, bad[0], side="right")) - 1, X.data[bad[0]]
         raise ValueError(
             f"X has {'NaN' if np.isnan(value) else value} at "
-            f"{place(row, X.indices[bad[0]], names)}. Drop that row or fill in the value."
+            f"{place(first + row, X.indices[bad[0]], names)}. Drop that row or fill in the value."
         )
 
 
-def check_outputs(estimator: Any, y: ArrayLike | None, n_rows: int) -> Matrix:
-    """A finite vector, or a matrix with a column for each output."""
+def check_outputs(estimator: Any, y: ArrayLike | None, n_rows: int) -> Values:
+    """A vector, or a matrix with a column for each output. No value is read."""
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("y must be dense; got a sparse matrix. Pass y.toarray().")
-    targets = as_floats("y", y)
+    targets = open_numbers("y", y)
     if targets.ndim not in (1, 2) or not targets.size:
         raise ValueError(
             f"y must have shape (n_rows,) or (n_rows, n_outputs); got shape {targets.shape}."
         )
     if len(targets) != n_rows:
         raise ValueError(f"X has {n_rows} rows and y has {len(targets)}; they must be equal.")
-    check_finite("y", targets)
     return targets
+
+
+def read_outputs(Y: Values, weights: Values, rows: slice) -> tuple[Matrix, Vector]:
+    """Checked targets, with a column for each output, and weights."""
+    check_finite("y", targets := floats(Y, rows), first=rows.start)
+    check_amounts("sample_weight", counts := floats(weights, rows), rows.start)
+    return targets.reshape(len(counts), -1), counts
 
 
 def check_groups(groups: ArrayLike, n_features: int) -> Indices:
@@ -74,9 +82,6 @@ def column_labels(estimator: Any, outputs: tuple[int, ...]) -> list[str]:
     return [f"Column {name!r} of X" for name in names] + of_y
 
 
-def fingerprint(Y: Matrix, weights: Vector, earlier: str | None) -> str:
-    """That of the other regressors for one output in one batch; further batches chain onto it."""
-    kept = slice(None) if weights.all() else weights > 0
-    values, counts = Y[kept].ravel(), np.repeat(weights[kept], Y.shape[1])
-    digest = Rows(Y, values, counts, counts).fingerprint()
+def chained(digest: str, earlier: str | None) -> str:
+    """A batch has the fingerprint of the other regressors, and further batches chain onto it."""
     return digest if earlier is None else hashlib.sha256((earlier + digest).encode()).hexdigest()

@@ -12,7 +12,8 @@ from scipy import linalg, sparse
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
-from bayescore._core.workers import blocks
+from bayescore._core.source import Values
+from bayescore._core.workers import Workers, blocks
 from bayescore._native import dense
 from bayescore.linear._regression_design import (
     BLOCK_CELLS,
@@ -24,6 +25,7 @@ from bayescore.linear._regression_design import (
     triangle,
     unpack,
 )
+from bayescore.linear._regression_inputs import check_values, read_outputs
 
 # Below these sizes the most accurate method costs too little to matter.
 _FEW_SPARSE_COLUMNS = 256
@@ -184,3 +186,19 @@ def merge(first: Statistics | None, second: Statistics | None) -> Statistics | N
         shift = first.shift + share * gap
     root = triangle(root) if len(root) > len(gap) else root
     return RegressionScatter(weight, first.origin, shift, root)
+
+
+def gather(X: Any, Y: Values, weights: Values, names: Any, workers: Workers) -> Statistics | None:
+    """The one pass over the rows, which checks them too. ``names`` are those of the columns."""
+
+    def of_block(rows: slice) -> Statistics | None:
+        block, (targets, counts) = X[rows], read_outputs(Y, weights, rows)
+        # A dense X is gone through only once: a value that is not finite shows in the mean.
+        if sparse.issparse(block) or not counts.all():
+            check_values(block, names, rows.start)
+        found = statistics(block, targets, counts)
+        if isinstance(found, RegressionScatter) and not np.isfinite(found.shift).all():
+            check_values(block, names, rows.start)
+        return found
+
+    return workers.scan(of_block, merge, row_blocks(X, Y.size // len(Y)), over=X)

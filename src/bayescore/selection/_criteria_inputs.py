@@ -7,6 +7,7 @@ import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.rows import Rows
+from bayescore._core.scale import Moments
 from bayescore.likelihoods._likelihood import Likelihood
 
 _ROUNDING = 1e-6  # of a column's spread
@@ -48,7 +49,7 @@ def has_statistics(model: Any, rows: Rows) -> bool:
 
 def has_columns(model: Any, rows: Rows) -> bool:
     """The centre and scale that a GLM found for each column that it uses."""
-    (again := copy.copy(model))._measure(rows)
+    (again := copy.copy(model))._measure(Moments.of(rows.X, rows.weight))
     gaps = np.abs([again._centres - model._centres, again._scales - model._scales])
     used = np.isfinite(model._scales)
     return bool((gaps[:, used] <= _ROUNDING * model._scales[used]).all())

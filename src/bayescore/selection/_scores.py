@@ -12,6 +12,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.stored import as_stored
 from bayescore._core.validation import as_floats, check_choice, check_finite
 from bayescore.distributions import NormalPredictive, Predictive
 
@@ -39,6 +40,8 @@ def count_rows(X: Any) -> int:
 
 def take(values: Any, rows: Indices) -> Any:
     """The rows at these positions, of the same type as ``values``."""
+    if (stored := as_stored(values)) is not None:
+        return stored[rows]
     return None if values is None else _safe_indexing(values, rows)
 
 
