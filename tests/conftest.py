@@ -1,6 +1,8 @@
 import os
+import resource
 import signal
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +60,19 @@ def finished_after_ctrl_c(monkeypatch):
 
     monkeypatch.setattr(Workers, "while_wanted", watched)
     return finished
+
+
+@pytest.fixture
+def largest_file():
+    """``with largest_file(size):`` makes a write past that size fail, as on a full disk."""
+
+    @contextmanager
+    def limited(size):
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    return limited
