@@ -14,6 +14,7 @@ from bayescore._core.dask_parcel import Pieces, Recipe, Wanted, overlaps
 from bayescore._core.stored import Mapped, Stored
 
 _PIECE_BYTES = 2**25
+_MARGIN = 512  # rows either side of a task's own, by which a span of a sequence finds its ends
 
 Send = Callable[[np.ndarray, int], Any]  # puts an array on the worker of this number
 Supply = tuple[Recipe, list]  # and the futures of its arrays
@@ -36,7 +37,7 @@ class Partitions:
         self.client, self.bounds = client, bounds
         self._outline = (rows.shape, rows.dtype, rows.columns)
         self._whole, self._cuts = dict(enumerate(futures)), dict[tuple, Any]()
-        self._before = self._after = 0
+        self._before = self._after = _MARGIN
 
     def piece(self, i: int, rows: Any = None) -> Any:
         return self._whole[i]

@@ -32,7 +32,7 @@ from bayescore.hmm._gibbs import sample_posterior
 from bayescore.hmm._model import PROBABILITIES, BaumWelch, Model
 from bayescore.hmm._queries import MaybeArray, Queries
 from bayescore.hmm._start import guess_states, guess_transitions
-from bayescore.inference._em import Climb, restart, shortfall
+from bayescore.inference._em import Climb, best_of, restart, shortfall
 from bayescore.inference._starts import standardised, whitened
 
 _COMMON_DOC = """
@@ -267,25 +267,21 @@ class BaseHMM(Queries):
         pool: Workers,
         progress: Progress,
     ) -> Climb:
-        def better(model: Model, best: Climb | None) -> Climb:
+        def start(model: Model) -> BaumWelch:
             learner = BaumWelch(model, data, pool)
             if self.inference == "variational":
                 learner = learner.updated(learner.gather()[1])  # a start has no posterior
-            limits = {"max_iter": self.max_iter, "n_values": data.values.size}
-            return restart(learner, best, tol=self.tol, report=progress.step, **limits)
+            return learner
 
-        best = None
-        for attempt, model in enumerate(self._starts(data, setting, parameters, given), 1):
-            progress.stage(f"start {attempt}")
-            best = better(model, best)
-        assert best is not None
+        limits: dict = {"tol": self.tol, "max_iter": self.max_iter, "n_values": data.values.size}
+        starts = map(start, self._starts(data, setting, parameters, given))
+        best = best_of(starts, progress=progress, **limits)
         found = best.learner.model.parameters()
         ours = "startprob" not in given and not self._placed(given)
         if ours and best.converged and found["startprob"].min() < 1e-3:
             # Early steps can all but rule out the state that later proves the best to begin in.
-            best = better(
-                self._model(found | {"startprob": parameters["startprob"]}, setting), best
-            )
+            again = self._model(found | {"startprob": parameters["startprob"]}, setting)
+            best = restart(start(again), best, report=progress.step, **limits)
         return best
 
     def fit(

@@ -26,7 +26,7 @@ from bayescore._core.validation import (
 from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Setting, shaped
-from bayescore.inference._em import Climb, restart, shortfall
+from bayescore.inference._em import Climb, best_of, shortfall
 from bayescore.latent._analyzers import Analyzers, assign, first_labels, first_parts
 from bayescore.latent._base import LatentTransformer, check_floor
 from bayescore.latent._factors import Factors, Posterior, factor_std
@@ -180,16 +180,16 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
             )
         self._require_room(table, self.n_components, self.n_factors)
         centre, variance = table.columns()
-        scale, best = np.sqrt(variance), None
+        scale = np.sqrt(variance)
         table, weights = table.standardised(centre, scale), self._first_weights()
         prior = _PRIOR if self.inference == "variational" else None
         options = self.noise_type == "tied", self.variance_floor, self.tol, prior
         limits = {"max_iter": self.max_iter, "n_values": int(table.counts.sum())}
-        for attempt, parts in enumerate(self._starts(table, pool), 1):
-            progress.stage(f"start {attempt}")
-            start = Analyzers(table, pool, weights, parts, *options).step()
-            best = restart(start, best, tol=self.tol, report=progress.step, **limits)
-        assert best is not None
+        starts = (
+            Analyzers(table, pool, weights, parts, *options).step()
+            for parts in self._starts(table, pool)
+        )
+        best = best_of(starts, tol=self.tol, progress=progress, **limits)
         self._adopt(best.learner, centre, scale)
         return best
 

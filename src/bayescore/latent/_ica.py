@@ -24,7 +24,7 @@ from bayescore._core.validation import (
 )
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions._family import shaped
-from bayescore.inference._em import Climb, restart, shortfall
+from bayescore.inference._em import Climb, best_of, shortfall
 from bayescore.latent import _sources as sources
 from bayescore.latent._base import LatentTransformer
 from bayescore.latent._principal import Principal, condensed, principal
@@ -184,15 +184,12 @@ class ICA(LatentTransformer):
     def _search(
         self, data: White, warm: Matrix | None, choices: Indices, progress: Progress
     ) -> Climb:
-        generator, best = as_generator(self.random_state), None
-        for attempt in range(self.n_init if warm is None else 1):
-            progress.stage(f"start {attempt + 1}")
-            matrix = guess_unmixing(data, generator) if warm is None else warm
-            start = Unmixing.start(data, matrix, choices, self.tol)
-            limits = {"max_iter": self.max_iter, "n_values": data.rows.size}
-            best = restart(start, best, tol=self.tol, report=progress.step, **limits)
-        assert best is not None
-        return best
+        generator = as_generator(self.random_state)
+        guesses = (guess_unmixing(data, generator) for _ in range(self.n_init))
+        matrices = guesses if warm is None else [warm]
+        starts = (Unmixing.start(data, matrix, choices, self.tol) for matrix in matrices)
+        limits = {"max_iter": self.max_iter, "n_values": data.rows.size}
+        return best_of(starts, tol=self.tol, progress=progress, **limits)
 
     def _adopt(self, found: Unmixing, span: Principal) -> None:
         scales, roots = np.sqrt(found.own[1]), np.sqrt(span.variances)

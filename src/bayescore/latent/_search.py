@@ -10,7 +10,7 @@ import numpy as np
 
 from bayescore._core.arrays import Indices
 from bayescore._core.progress import Progress
-from bayescore.inference._em import Climb, climb, restart
+from bayescore.inference._em import Climb, best_of, climb, restart
 from bayescore.latent._factors import Factors
 from bayescore.latent._likelihood import Likelihood, first_guess
 from bayescore.latent._principal import saturated
@@ -124,6 +124,10 @@ def search(
     progress: Progress,
 ) -> Climb:
     """The best run from ``n_init`` starts, or without it from as many as the data call for."""
+    limits: dict = {"tol": problem.tol, "max_iter": max_iter, "n_values": problem.n_values}
+    if n_init is not None:
+        learners = (Likelihood(start, problem) for start in itertools.islice(starts, n_init))
+        return best_of(learners, progress=progress, **limits)
     best: Climb | None = None
     tops: list[float] = []
 
@@ -134,15 +138,14 @@ def search(
     def attempt(start: Likelihood) -> Climb:
         tops.append(-math.inf)
         progress.stage(f"start {len(tops)}")
-        limits = {"max_iter": max_iter, "n_values": problem.n_values}
-        return restart(start, best, tol=problem.tol, report=report, **limits)
+        return restart(start, best, report=report, **limits)
 
-    for start in itertools.islice(starts, n_init):
+    for start in starts:
         best = attempt(Likelihood(start, problem))
-        if n_init is None and _enough(best, tops, problem):
+        if _enough(best, tops, problem):
             break
     assert best is not None
-    if n_init is None and len(tops) == 1:
+    if len(tops) == 1:
         other = _scouted(best.learner.factors, starts, problem, max_iter)
         best = best if other is None else attempt(other)
     return best

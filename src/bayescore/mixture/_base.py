@@ -18,7 +18,7 @@ from bayescore._core.progress import Progress
 from bayescore._core.validation import Seed, as_floats, check_choice, check_count, check_number
 from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._family import Columns, Setting, shaped
-from bayescore.inference._em import Climb, restart, shortfall
+from bayescore.inference._em import Climb, best_of, shortfall
 from bayescore.inference._responsibilities import Mixture, MixtureLearner, Totals
 from bayescore.inference._starts import cluster, standardised
 from bayescore.inference._table import Table
@@ -197,17 +197,17 @@ class BaseMixture(Queries):
     def _search(
         self, table: Table, setting: Setting, pooled: Parameters, given: Parameters, pool: Workers
     ) -> Climb:
-        best, size = None, math.ceil(table.total_weight) * table.width
+        def start(model: Mixture) -> MixtureLearner:
+            learner = MixtureLearner(model, table, pool)
+            if self.inference == "variational":
+                learner = learner.updated(learner.gather())  # a start has no posterior
+            return learner
+
+        size = math.ceil(table.total_weight) * table.width
         limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter, "n_values": size}
         with Progress(self.verbose) as progress:
-            for attempt, model in enumerate(self._starts(table, setting, pooled, given), 1):
-                progress.stage(f"start {attempt}")
-                learner = MixtureLearner(model, table, pool)
-                if self.inference == "variational":
-                    learner = learner.updated(learner.gather())  # a start has no posterior
-                best = restart(learner, best, report=progress.step, **limits)
-        assert best is not None
-        return best
+            starts = map(start, self._starts(table, setting, pooled, given))
+            return best_of(starts, progress=progress, **limits)
 
     def _table(
         self, X: ArrayLike, sample_weight: MaybeArray, *, reset: bool, load: bool = False

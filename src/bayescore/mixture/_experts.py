@@ -36,7 +36,7 @@ from bayescore.distributions import Predictive
 from bayescore.distributions._family import Setting
 from bayescore.distributions._mixture_predictive import MixturePredictive, choose
 from bayescore.distributions._moments import summarise
-from bayescore.inference._em import Climb, restart, shortfall
+from bayescore.inference._em import Climb, best_of, shortfall
 from bayescore.inference._responsibilities import weighted_sum
 from bayescore.inference._table import Table
 from bayescore.mixture._bulk import require_near, tamed
@@ -146,11 +146,7 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
             size = len(rows) * (10 * k + 3 * d) + 4 * (k * d) ** 2
             require_memory(size, f"A mixture of {k:,} experts", "Lower n_components.")
             limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter, "n_values": n}
-            best = None
-            for attempt, start in enumerate(self._starts(rows, pool), 1):
-                progress.stage(f"start {attempt}")
-                best = restart(start, best, report=progress.step, **limits)
-            assert best is not None
+            best = best_of(self._starts(rows, pool), progress=progress, **limits)
             self._keep(best, rows)
         if message := shortfall(best, self.tol, self.max_iter):
             warnings.warn(f"MixtureOfExperts {message}", ConvergenceWarning, stacklevel=2)

@@ -18,7 +18,7 @@ from bayescore._core.rows import column_names
 from bayescore._core.validation import Seed, check_choice, check_count, check_number
 from bayescore._core.workers import Workers, blocks, workers
 from bayescore.distributions._moments import summarise
-from bayescore.inference._em import Climb, restart, shortfall
+from bayescore.inference._em import best_of, shortfall
 from bayescore.statespace._freedom import count_free
 from bayescore.statespace._learning import EQUATIONS, Learner
 from bayescore.statespace._queries import Queries
@@ -224,12 +224,9 @@ class LinearGaussianSSM(Queries):
                 forget_names(self)
             data = self._checked(self._system() if warm else None, X, lengths, covariates)
             keep_names(self, X, covariates)
-            run: Climb | None = None
             limits = {"max_iter": max_iter, "n_values": data.values.size}
-            for attempt, learner in enumerate(self._starts(data, warm, column_names(X), pool), 1):
-                progress.stage(f"start {attempt}")
-                run = restart(learner, run, tol=tol, report=progress.step, **limits)
-            assert run is not None
+            starts = self._starts(data, warm, column_names(X), pool)
+            run = best_of(starts, tol=tol, progress=progress, **limits)
             self._adopt(run.learner.system)
             self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
             self.converged_, self.data_fingerprint_ = run.converged, data.fingerprint()
