@@ -15,7 +15,15 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.dask_connection import check_client
-from bayescore._core.dask_parcel import LARGE_BYTES, add_legs, one_job, pack, perform, unpack
+from bayescore._core.dask_parcel import (
+    LARGE_BYTES,
+    add_legs,
+    one_job,
+    pack,
+    pack_pass,
+    perform,
+    unpack,
+)
 from bayescore._core.dask_sources import Copies, Partitions, Streamed, checksum, identity
 from bayescore._core.stored import Stored
 from bayescore._core.workers import Workers
@@ -86,13 +94,14 @@ class Cluster:
         bits depend neither on the workers nor on the partitions.
         """
         self._begin()
-        function = _Parcel(pack((statistics, merge), held := []))
-        sources = [self._source(part) for part in held]
+        held: list = []
+        packed, reads = pack_pass((statistics, merge), held)
+        function, sources = _Parcel(packed), [self._source(part) for part in held]
         size = min(-(-len(runs) // (2 * self.n_threads)), _RUNS_A_JOB)
         size = 1 if _lead(held, sources) else size
 
         def job(lane: int, start: int) -> _Job:
-            steps = partial(_steps, runs[start : start + size], held, sources)
+            steps = partial(_steps, runs[start : start + size], reads, held, sources)
             return _Job(add_legs, function, steps, held, sources, lane, len(held))
 
         jobs = starmap(job, enumerate(range(0, len(runs), size)))
@@ -105,7 +114,8 @@ class Cluster:
         holds, which are sent once and shared.
         """
         self._begin()
-        parcel = _Parcel(pack(function, shared := []))
+        shared: list = []
+        parcel = _Parcel(pack(function, shared))
         common = [self._source(part) for part in shared]
 
         def job(lane: int, item: Any) -> _Job:
@@ -258,16 +268,22 @@ def _lead(held: list, sources: list) -> Partitions | None:
     return sources[max(placed, key=lambda i: held[i].size)] if placed else None
 
 
-def _steps(runs: list[list[slice]], held: list, sources: list) -> list[tuple[slice, _Parcel]]:
+def _steps(
+    runs: list[list[slice]], reads: Callable, held: list, sources: list
+) -> list[tuple[slice, _Parcel]]:
     """Cut runs where pieces meet, so that a total travels from piece to piece, and rows do not."""
     bounds = getattr(_lead(held, sources), "bounds", [0])
+
+    def home(rows: slice) -> int:
+        return bisect_right(bounds, reads(rows).start)
+
     legs = [
         (piece, (i > 0, list(leg)))
         for run in runs
-        for i, (piece, leg) in enumerate(groupby(run, lambda b: bisect_right(bounds, b.start)))
+        for i, (piece, leg) in enumerate(groupby(run, home))
     ]
     steps = [[leg for _, leg in near] for _, near in groupby(legs, lambda pair: pair[0])]
     return [
-        (slice(step[0][1][0].start, step[-1][1][-1].stop), _Parcel(pickle.dumps(step)))
+        (reads(slice(step[0][1][0].start, step[-1][1][-1].stop)), _Parcel(pickle.dumps(step)))
         for step in steps
     ]

@@ -58,6 +58,7 @@ class _Packer(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, held: list, *, returning: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._held, self._returning = held, returning
+        self.selections: list = []  # stored rows that skip some of their source's
         self._numbers = {id(part): number for number, part in enumerate(held)}
 
     def persistent_id(self, value: Any) -> int | None:
@@ -65,7 +66,10 @@ class _Packer(cloudpickle.Pickler):
             plain = value.dtype.kind in "biuf" and value.itemsize <= 8 and not _repeats(value)
             if self._returning or value.nbytes < LARGE_BYTES or not plain:
                 return None
-        elif not isinstance(value, Mapped | Pieces | Workers) and not _on_cluster(value):
+        elif hasattr(type(value), "underlying") and isinstance(value, Stored):
+            self.selections.append(value)
+            return None
+        elif not isinstance(value, Workers) and not _holds_rows(value):
             return None
         if id(value) not in self._numbers:
             if self._returning:
@@ -81,8 +85,11 @@ class _Packer(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _on_cluster(value: Any) -> bool:
-    return hasattr(type(value), "cluster") and isinstance(value, Stored)
+def _holds_rows(value: Any) -> bool:
+    """Whether these are stored rows themselves, rather than a view of others."""
+    if Stored not in type(value).__mro__:
+        return False
+    return isinstance(value, Mapped | Pieces) or hasattr(value, "cluster") or bool(value.path)
 
 
 def _repeats(array: np.ndarray) -> bool:
@@ -100,6 +107,12 @@ def pack(value: Any, held: list, *, returning: bool = False) -> bytes:
     return file.getvalue()
 
 
+def pack_pass(functions: tuple, held: list) -> tuple[bytes, Callable[[slice], slice]]:
+    """As ``pack``, with the function from a block's rows to those that it reads."""
+    (packer := _Packer(file := io.BytesIO(), held, returning=False)).dump(functions)
+    return file.getvalue(), packer.selections[0].underlying if packer.selections else lambda s: s
+
+
 class _Unpacker(pickle.Unpickler):
     held: list
 
@@ -115,7 +128,8 @@ def unpack(parcel: Any, held: list) -> Any:
 
 def rows_within(holder: object) -> list:
     """The stored rows and large arrays that an object refers to."""
-    pack(holder, held := [])
+    held: list = []
+    pack(holder, held)
     return [part for part in held if not isinstance(part, Workers)]
 
 

@@ -1,5 +1,6 @@
 """How rows reach the tasks that read them: by path, in pieces, or whole and once."""
 
+import math
 import os
 import pickle
 import weakref
@@ -71,11 +72,13 @@ class Partitions:
         self._cuts = _alive(self._cuts)
 
 
-def _signature(rows: Mapped) -> tuple:
-    """What the file at the map's path and the map itself look like from this machine."""
-    status = os.stat(rows._root.filename or "")
-    sample = rows._view[np.linspace(0, len(rows) - 1, 17).astype(np.intp)]
-    return status.st_ino, status.st_size, status.st_mtime_ns, zlib.crc32(sample.tobytes())
+def _signature(rows: Stored) -> tuple:
+    """What the file, and a few rows from all over it, look like from this machine."""
+    status = os.stat(rows.path or "")
+    sample = b"".join(
+        rows[i : i + 1].tobytes() for i in np.linspace(0, len(rows) - 1, 9, dtype=int)
+    )
+    return status.st_ino, status.st_size, status.st_mtime_ns, zlib.crc32(sample)
 
 
 def _replaced(rows: Mapped) -> bool:
@@ -88,7 +91,7 @@ def _replaced(rows: Mapped) -> bool:
     return False
 
 
-def _open_same(parcel: bytes, signature: tuple, number: int) -> Mapped:
+def _open_same(parcel: bytes, signature: tuple, number: int) -> Stored:
     with suppress(OSError, ValueError, TypeError):
         if _signature(rows := pickle.loads(parcel)) == signature:
             return rows
@@ -114,14 +117,15 @@ class Streamed(Partitions):
     """Rows that this process can read. They go by path until a worker cannot see the same file."""
 
     def __init__(self, client: Any, rows: Stored, send: Send) -> None:
-        size = _PIECE_BYTES // max(rows.size // len(rows) * rows.dtype.itemsize, 1) + 1
+        size = _PIECE_BYTES // max(math.prod(rows.shape[1:]) * rows.dtype.itemsize, 1) + 1
         super().__init__(client, rows, [*range(0, len(rows), size), len(rows)], [])
         self._send = send
-        if isinstance(rows, Mapped) and not _replaced(rows):
-            with suppress(OSError, TypeError):
-                rows._root.flush()
-                self._path = (pickle.dumps(rows), _signature(rows))
-                self.by_path = True
+        if rows.path is None or (isinstance(rows, Mapped) and _replaced(rows)):
+            return
+        with suppress(OSError):
+            if isinstance(rows, Mapped):
+                rows._root.flush()  # for another machine to see what was written
+            self._by_name, self.by_path = (pickle.dumps(rows), _signature(rows)), True
 
     def piece(self, i: int, rows: Any = None) -> Any:
         if i not in self._whole:
@@ -130,7 +134,7 @@ class Streamed(Partitions):
 
     def supply(self, rows: Any, number: int, span: slice, lane: int, leads: bool) -> Supply:
         if self.by_path:
-            return (_open_same, (*self._path, number), 0), []
+            return (_open_same, (*self._by_name, number), 0), []
         return super().supply(rows, number, span, lane, leads)
 
     def widen(self, span: slice, start: int = 0, stop: int = 0) -> None:

@@ -25,6 +25,7 @@ class Stored(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     columns: tuple[str, ...] = ()
+    path: str | None = None  # the file that it reads itself, which a worker may or may not see
 
     @abstractmethod
     def _read(self, start: int, stop: int) -> np.ndarray:
@@ -100,6 +101,7 @@ class Mapped(Stored):
         assert root is not None
         self._view, self._root, self.columns = np.asarray(view), root, columns
         self.shape, self.dtype = view.shape, view.dtype.newbyteorder("=")
+        self.path = root.filename and os.fspath(root.filename)
 
     @property
     def _rows_a_read(self) -> int:

@@ -56,9 +56,17 @@ class Kept(Stored):
         """The same rows of another source."""
         return Kept(source, self._marks, self._before, self._step)
 
-    def _read(self, start: int, stop: int) -> np.ndarray:
+    def _runs(self, start: int, stop: int) -> tuple[int, int]:
         first = int(self._before.searchsorted(start, "right")) - 1
-        last, parts = int(self._before.searchsorted(stop)), []
+        return first, int(self._before.searchsorted(stop))
+
+    def underlying(self, rows: slice) -> slice:
+        """The rows of the source that are read for these, which a cluster must bring to hand."""
+        first, last = self._runs(rows.start, rows.stop)
+        return slice(first * self._step, last * self._step)
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        (first, last), parts = self._runs(start, stop), []
         for run in range(first, last, 16):
             rows = slice(run * self._step, min(run + 16, last) * self._step)
             kept = np.flatnonzero(self._marks(rows))

@@ -51,23 +51,23 @@ class Spooled(Stored):
     """Rows of float64 in a scratch file, which lasts as long as this object in its process."""
 
     def __init__(self, scratch: Scratch, shape: tuple[int, int]) -> None:
-        self._scratch, self._path = scratch, str(scratch.path)
+        self._scratch, self.path = scratch, str(scratch.path)
         self.shape, self.dtype = shape, np.dtype(np.float64)
 
     def _read(self, start: int, stop: int) -> np.ndarray:
         rows = np.empty((stop - start, self.shape[1]))
         try:
             # Reading, unlike mapping, leaves no pages in this process.
-            with open(self._path, "rb") as file:
+            with open(self.path, "rb") as file:
                 file.seek(start * rows.strides[0])
                 size = file.readinto(rows.data)
         except FileNotFoundError:
             raise FileNotFoundError(
-                f"The table's scratch file {self._path} is not there: the table was closed, or "
+                f"The table's scratch file {self.path} is not there: the table was closed, or "
                 "this is another machine, which needs a scratch folder that both can see."
             ) from None
         if size != rows.nbytes:
-            raise OSError(f"The table's scratch file {self._path} has been cut short.")
+            raise OSError(f"The table's scratch file {self.path} has been cut short.")
         return rows
 
     def __getstate__(self) -> dict[str, Any]:
