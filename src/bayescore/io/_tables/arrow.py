@@ -14,7 +14,8 @@ class _Module:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        return getattr(import_extra(self._name, "batch"), attribute)
+        setattr(self, attribute, value := getattr(import_extra(self._name, "batch"), attribute))
+        return value
 
 
 pa, pc, arrow_csv, pq = (_Module(f"pyarrow{part}") for part in ("", ".compute", ".csv", ".parquet"))

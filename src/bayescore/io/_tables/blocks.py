@@ -45,7 +45,7 @@ class Converter:
         for name in names:
             if (entry := schema.get(name, alike.get(name_key(name)))) is not None:
                 check_entry(name, entry)
-            own = source.find(name)
+            own, options = source.find(name), source.options
             if isinstance(source, Fasta) and own == "symbol":
                 known = () if entry is None else entry.get("categories", ())
                 source.knows_n |= bool({*known} & {*"NEFILPQ"})

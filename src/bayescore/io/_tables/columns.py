@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -15,21 +16,8 @@ from bayescore.io._tables.source import Batch, listed, quoted
 MAX_CATEGORIES = 1_000
 MAX_DECLARED_CATEGORIES = 100_000
 
-_MISSING = {
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "#na",
-    "<na>",
-    "nan",
-    "-nan",
-    "nat",
-    "null",
-    r"\n",
-    "?",
-}
+_MISSING = {"", "?", r"\n", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"}
+_MISSING |= {"nan", "-nan", "nat", "null"}
 # Among words, these may well be categories: no symptoms, or the minus strand.
 _MISSING_NUMBER = {"none", "-", "--", "–", "—", "."}
 _SIGN = r"[\p{Sc}%‰<>≤≥~()+−'\s-]"
@@ -58,6 +46,7 @@ class Column:
         self._own_missing = sorted({*options.missing, *(entry or {}).get("missing", ())})
         self._missing = _MISSING - {text.lower() for text in options.not_missing if text}
         self._missing |= {text.lower() for text in self._own_missing}
+        self._ignores_unknown = (entry or {}).get("unknown") == "missing"
         self._sentinels = []
         for text in self._own_missing:
             with suppress(ValueError):
@@ -148,7 +137,9 @@ class Column:
         else:
             values = self._numbers.parse(self._present(text))
         if self._sentinels and self.kind == "number":
-            values = np.where(np.isin(values, self._sentinels), np.nan, values)
+            # Text that is no number at all is marked by infinity too.
+            named = np.isin(values, self._sentinels) & (text is None or np.isfinite(values))
+            values = np.where(named, np.nan, values)
         return values
 
     def _typed(self, batch: Batch) -> np.ndarray:
@@ -167,7 +158,7 @@ class Column:
         elif types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
             values = to_numpy(cells.cast(pa.float64(), safe=False))
             if types.is_float32(kind) and self._sentinels:
-                values = np.where(np.isin(values, np.float32(self._sentinels)), np.nan, values)
+                values = np.where(np.isin(values, np.array(self._sentinels, "f4")), np.nan, values)
             return values
         raise self._wrong_type(batch)
 
@@ -182,13 +173,14 @@ class Column:
             texts, indices = distinct(batch.cells[self.name])
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise self._wrong_type(batch) from None
-        codes, new = np.empty(len(texts)), []
+        codes = np.empty(len(texts))
+        new: list[int] = []
         limit = MAX_CATEGORIES if self._inferred else MAX_DECLARED_CATEGORIES
         for index, text in enumerate(texts):
             if text is not None and text not in self._codes:
                 lower = text.lower()
-                text = lower if lower in ("true", "false") else text
-                if text not in self._codes and lower not in self._missing:
+                text = lower if lower in ("true", "false") else normalize("NFC", text)
+                if not (text in self._codes or lower in self._missing or self._ignores_unknown):
                     if self._fixed or len(self._codes) == limit:
                         self._require_words(batch, texts, indices, new)
                         raise self._no_room(batch, int((indices == index).argmax()), text, limit)
@@ -241,7 +233,8 @@ class Column:
         if self._inferred and self._text(batch) is not None:
             remedy += f", or {spell('categorical', self.name)} if the column holds categories"
         if self.kind == "date":
-            problem = f"is not a date of a known form. Mend it, or give {spell('date_format')}, or "
+            example = f"its form, as in {spell('date_format', '%d/%m/%y')}"
+            problem = f"is not a date of a known form. Mend it, or give {example}, or "
             problem += remedy
         else:
             problem = self._numbers.other_reading(text) or (
@@ -265,6 +258,8 @@ class Column:
             entry["categories"] = list(self._codes) if self._fixed else _sorted(list(self._codes))
             if entry["categories"] != list(self._codes):
                 recode = np.argsort([self._codes[text] for text in entry["categories"]])
+        if self._ignores_unknown:
+            entry["unknown"] = "missing"
         if self._own_missing:
             entry["missing"] = self._own_missing
         return entry, recode

@@ -13,17 +13,20 @@ from bayescore.io._tables.source import Batch, quoted
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = (
+    "(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
 _DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]{0,3}day)?,? +)?"
     r"(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{4}-(?:0\d|1[012])"
     rf"|(?:\d\d?\.?[- /]?)?{_MONTH}[-. /]*(?:\d\d?,? )?(?:\d{{4}}|(?<![a-z])\d\d))"
     r"(?:(?:T|,? +)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?)"
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?",
     re.IGNORECASE | re.ASCII,
 )
-_YEAR_LAST = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{4}")
+_YEAR_LAST = re.compile(r"(?:[a-zA-Z]+,? +)?(\d\d?)[-/](\d\d?)[-/]\d{4}")
 _PLAIN_FORMS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%b %d %Y", "%b %Y")
-_PLAIN_FORMS += tuple(form.replace("%b", "%B") for form in _PLAIN_FORMS[2:])
 
 
 def days(cells: Cells) -> np.ndarray:
@@ -43,7 +46,7 @@ def _calendar_day(text: str, day_first: bool) -> str | None:
         forms = ("%d %m %Y",) if day_first or "." in text else ("%m %d %Y",)
     for form in forms:
         with suppress(ValueError):
-            words = " ".join(re.findall(r"\d+|[a-zA-Z]+", text))
+            words = " ".join(re.findall(r"\d+|(?<![a-zA-Z])[a-zA-Z]{3}", text))
             return datetime.strptime(words, form).date().isoformat()
     return None
 
@@ -98,17 +101,12 @@ class DateFormat:
     def _moment(self, text: str) -> datetime | None:
         if (moment := self._as_told(text)) or not (match := _DATE.fullmatch(text)):
             return moment
-        day_first = bool(self._day_first)
-        if form := self._options.date_format:
-            # The format may be that of the date alone, in a column that also has times.
-            if told := self._as_told(match["date"]):
-                day = told.date().isoformat()
-            elif _YEAR_LAST.match(text) or "%Y-%d" in form:
-                return None
-            else:
-                day = _calendar_day(match["date"], day_first)
-        else:
-            day = _calendar_day(match["date"], day_first)
+        day, form = _calendar_day(match["date"], bool(self._day_first)), self._options.date_format
+        # The format may be that of the date alone, in a column that also has times.
+        if told := self._as_told(match["date"]):
+            day = told.date().isoformat()
+        elif form and (_YEAR_LAST.match(text) or "%Y-%d" in form):
+            return None
         hour = int(match["hour"] or 0)
         if match["half"]:
             hour = hour % 12 + 12 * (match["half"].lower() == "pm") if hour <= 12 else 99

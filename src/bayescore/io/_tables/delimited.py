@@ -1,18 +1,16 @@
 """CSV and TSV. Blocks are cut here, so that each row knows its line; pyarrow parses them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from bayescore.io._tables.arrow import Cells, arrow_csv, matches, pa, pc, to_numpy
 from bayescore.io._tables.header import find_header
-from bayescore.io._tables.options import ReadOptions
+from bayescore.io._tables.options import ReadOptions, as_texts
 from bayescore.io._tables.source import Batch, Source, quoted
 from bayescore.io._tables.text import MAX_LINE_BYTES, Text
-
-_BLANKS = ' \t,;|"\n\u00a0\x1a'
 
 
 class Delimited(Source):
@@ -20,28 +18,41 @@ class Delimited(Source):
 
     def __init__(self, text: Text, options: ReadOptions, expected: Sequence[str]) -> None:
         self._text = text
-        self._header = header = find_header(text.opening, text.label, options, expected)
-        self._width = len(header.cells)
+        header, below = find_header(text.opening, text.label, options, expected)
+        self._header, self._width = header, len(header.cells)
         # A lone column has no delimiter, and its commas can only be part of its cells.
         self._delimiter = options.delimiter or (header.delimiter if self._width > 1 else "\x1f")
         self.trusts_points = self._delimiter == ","
+        self._quotes = options.quote != "none"
         self._checks_unnamed = False
+        widths = {len(row.cells) for row in below}
+        if self._width > 1 and len(widths) == 1 and all(r.extent <= header.extent for r in below):
+            # The rows may all end in a delimiter that the header lacks, or the other way about.
+            self._width = max(*widths, header.extent)
+            self._checks_unnamed = self._width > len(header.cells)
         self._gap: int | None = None
         self._last_line: int | None = None
+        self._runs, self._after_empty = 0, True
+        self._extent = header.extent
+        self.sequence = "sequence" if options.split_at_empty_rows else None
         # A delimiter at the end of each line leaves a column with no name, which is not offered.
-        super().__init__(text.label, header.cells[: header.extent], options)
+        super().__init__(
+            text.label, [*header.cells[: self._extent], *as_texts(self.sequence)], options
+        )
 
-    def others(self, taken: Any) -> list[str]:
+    def others(self, taken: Iterable[str]) -> list[str]:
         taken = list(taken)
-        spare = self._width > len(self.names)
-        self._checks_unnamed = spare and "" not in taken
+        spare = max(self._width, len(self._header.cells)) > self._extent
+        self._checks_unnamed |= spare and "" not in taken
         return super().others(name for name in taken if name or not spare or "" in self.names)
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        positions = {name: self.names.index(name) for name in names}
-        unnamed = range(len(self.names), self._width) if self._checks_unnamed else ()
+        positions = {name: self.position(name) for name in names if name != self.sequence}
+        unnamed = range(self._extent, self._width) if self._checks_unnamed else ()
         for records, lines in self._records():
-            records, lines = self._without_empty(records, lines)
+            empty = self._empty(records)
+            runs = {self.sequence: self._number_runs(empty)} if self.sequence else {}
+            records, lines = self._without_empty(records, lines, empty)
             if not len(lines):
                 continue
             columns = self._parse(records, lines, [*positions.values(), *unnamed])
@@ -53,7 +64,7 @@ class Delimited(Source):
                         f"{self.options.spell('exclude', '')}."
                     )
             cells = {name: columns[position] for name, position in positions.items()}
-            yield Batch(cells, f"{self.label}, line", lines)
+            yield Batch(cells | runs, f"{self.label}, line", lines)
         if self._last_line is None:
             raise ValueError(f"{self.label} has a header but no rows.")
 
@@ -68,7 +79,7 @@ class Delimited(Source):
                     continue
             data = rest + text.encode() + b"\n" * (text[-1] != "\n")
             ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-            last_lines = self._unquoted(data, ends, line) if b'"' in data else np.arange(len(ends))
+            last_lines = self._unquoted(data, ends, line)
             offsets = np.append(0, ends[last_lines] + 1).astype(np.int32)
             lines = line + np.append(0, last_lines + 1)
             rest, line = data[offsets[-1] :], int(lines[-1])
@@ -80,46 +91,75 @@ class Delimited(Source):
             buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
             yield pa.Array.from_buffers(pa.string(), len(last_lines), buffers), lines[:-1]
         if rest:
-            raise ValueError(f"{self.label}, line {line}: a quotation mark is never closed.")
+            raise self._open_quote(line, "is never closed")
 
     def _unquoted(self, data: bytes, ends: np.ndarray, line: int) -> np.ndarray:
         """Which line feeds end a row, and are not inside a quoted cell."""
+        if not self._quotes or b'"' not in data:
+            return np.arange(len(ends))
         quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
-        outside = np.ones(len(ends), bool)
+        outside, mark = np.ones(len(ends), bool), self._delimiter.encode()
         if (np.searchsorted(quotes, ends) % 2).any():
             # Only a quotation mark that opens a cell quotes it: 5" is five inches.
-            edge = re.escape(self._delimiter.encode()) + rb"\n"
-            cell = rb'"(?<![^%b]")(?:[^"]++|"")*+(?:"( *+[^%b])?)?' % (edge, edge)
+            edge = re.escape(mark) + rb"\n"
+            cell = rb'"(?<![^%b]")(?:[^"]++|"")*+(" *+([^%b])?)?' % (edge, edge)
             for match in re.finditer(cell, data):
-                if b"\n" in match[0]:
-                    first, last = np.searchsorted(ends, match.span())
-                    if match[1] and match[1].strip():
-                        raise ValueError(
-                            f"{self.label}, line {line + first}: a quotation mark is not closed, "
-                            f"and would take in the rows down to line {line + last}."
-                        )
-                    outside[first:last] = False
+                if b"\n" not in match[0]:
+                    continue
+                first, last = np.searchsorted(ends, match.span())
+                outside[first:last] = False
+                if match[1] is None:
+                    continue  # It goes on in the next block.
+                problem = f"would take in the rows down to line {line + last}"
+                if match[2]:
+                    raise self._open_quote(line + first, problem)
+                if self.options.quote is None and self._width > 1:
+                    spanned = data[ends[first - 1] + 1 if first else 0 : ends[last]].split(b"\n")
+                    if {text.count(mark) for text in spanned if text} == {self._width - 1}:
+                        meant = self.options.spell("quote", '"')
+                        raise self._open_quote(line + first, f"{problem} (if meant, give {meant})")
         return np.flatnonzero(outside)
 
-    def _without_empty(self, records: Cells, lines: np.ndarray) -> tuple[Cells, np.ndarray]:
+    def _open_quote(self, line: int, problem: str) -> ValueError:
+        return ValueError(
+            f"{self.label}, line {line}: a quotation mark {problem}. Close it, or if it is an "
+            f"ordinary character, give {self.options.spell('quote', 'none')}."
+        )
+
+    def _empty(self, records: Cells) -> np.ndarray:
         _, offsets, data = records.buffers()
         openings = np.frombuffer(data, np.uint8)[np.frombuffer(offsets, np.int32)[:-1]]
-        blanks = _BLANKS + self._delimiter
-        empty = np.isin(openings, list(blanks.encode()))
+        blanks = " \t\u00a0\x1a" + self._delimiter
+        # Few rows begin as an empty one does, and only those are looked at.
+        empty = np.isin(openings, list(f'{blanks}"\n'.encode()))
         if empty.any():
             suspects = records.filter(empty)
-            blank = pc.equal(pc.utf8_ltrim(suspects, blanks), "")
+            cell = "[" + "".join(rf"\x{ord(blank):02x}" for blank in blanks) + "]"
+            cell += '|" *"' * self._quotes
+            blank = pc.match_substring_regex(suspects, rf"^({cell})*\n$")
             if self._width == 1:
                 # This is how a lone column's missing value is told from an empty line.
                 blank = pc.and_(blank, pc.not_equal(suspects, '""\n'))
             empty[empty] = to_numpy(blank)
+        return empty
+
+    def _number_runs(self, empty: np.ndarray) -> Cells:
+        """For each row that is not empty, the number of its run of such rows."""
+        before = np.append(self._after_empty, empty)
+        runs = self._runs + np.cumsum(before[:-1][~empty])
+        self._runs, self._after_empty = int(runs.max(initial=self._runs)), bool(before[-1])
+        return pa.array(runs)
+
+    def _without_empty(
+        self, records: Cells, lines: np.ndarray, empty: np.ndarray
+    ) -> tuple[Cells, np.ndarray]:
         if empty.any() and self.options.keep_empty_rows:
             records = pc.if_else(empty, self._delimiter * (self._width - 1) + "\n", records)
         elif empty.any():
             skipped, records, lines = lines[empty], records.filter(~empty), lines[~empty]
             if self._last_line is None:
                 skipped = skipped[skipped > lines[0]] if len(lines) else skipped[:0]
-            if self._gap is None and len(skipped):
+            if self._gap is None and len(skipped) and not self.sequence:
                 self._gap = int(skipped[0])
         if len(lines):
             self._last_line = int(lines[-1])
@@ -148,6 +188,7 @@ class Delimited(Source):
                 ),
                 arrow_csv.ParseOptions(
                     delimiter=self._delimiter,
+                    quote_char=self._quotes and '"',
                     newlines_in_values=True,
                     ignore_empty_lines=False,
                     invalid_row_handler=note,
@@ -172,9 +213,10 @@ class Delimited(Source):
 
     def _ragged(self, row: Any, line: int) -> ValueError:
         spell = self.options.spell
+        cells = "1 cell" if row.actual_columns == 1 else f"{row.actual_columns} cells"
         header = f"the header on line {self._header.first_line}"
         return ValueError(
-            f"{self.label}, line {line}: {row.actual_columns} cells, but "
+            f"{self.label}, line {line}: {cells}, but "
             f"{header if self._header.first_line else 'the first row'} has {self._width}: "
             f"{quoted(row.text)}. Mend the line, or if the table was misread, give "
             f"{spell('delimiter')} or {spell('header_line')}."

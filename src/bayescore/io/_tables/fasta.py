@@ -20,7 +20,7 @@ _REMARK = re.compile(r"^([>;].*)", re.MULTILINE)
 
 
 def is_fasta(opening: str) -> bool:
-    return bool(re.match(r"\s*+(;.*+\s*+)*+>.*+\s*+($|[>;]|[^\n,;|]*+(\n|$))", opening))
+    return bool(re.match(r"\s*+(;.*+\s*+)*+>.*+\s*+($|[>;]|[^\n\t,;|]*+(\n|$))", opening))
 
 
 class Fasta(Source):

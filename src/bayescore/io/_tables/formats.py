@@ -38,16 +38,17 @@ def open_source(
         head, stream = peek(stream)
         source: Source
         if head.startswith((b"PAR1\x15", b"\x93NUMPY")) or (head[:4] == b"PAR1" and b"\0" in head):
-            if piped or codec or not os.path.isfile(path):
+            file, lasting = Path(path), not (piped or codec) and os.path.isfile(path)
+            if not lasting:
                 # These formats cannot be read from front to back.
                 copy = Scratch(options)
                 stack.callback(copy.close)
                 shutil.copyfileobj(stream, copy)
-                source = (Parquet if head[0] == ord("P") else Npy)(label, copy.path, options)
-            else:
-                source = (Parquet if head[0] == ord("P") else Npy)(label, Path(path), options)
-            if isinstance(source, Npy):
-                source.lasting = not (piped or codec) and os.path.isfile(path)
+                file = copy.path
+            is_parquet = head.startswith(b"PAR1")
+            source = (
+                Parquet(label, file, options) if is_parquet else Npy(label, file, options, lasting)
+            )
         else:
             text = Text(stream, head, label, options)
             fasta = options.header_line is None and is_fasta(text.opening)

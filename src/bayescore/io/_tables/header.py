@@ -6,9 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bayescore.io._tables.options import ReadOptions
 from bayescore.io._tables.source import name_key
+from bayescore.io._tables.text import MAX_LINE_BYTES
 
 SEARCH_LINES = 50
 # Commas come last, as they also turn up in numbers and in prose.
@@ -33,16 +35,19 @@ class Row:
         return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
 
 
-def _rows(text: str, delimiter: str, first: int, count: int) -> list[Row]:
-    """The rows with any text, of those that start within ``count`` lines from line ``first``."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, delimiter: str, first: int, quotes: bool) -> list[Row]:
+    """The first rows with any text in them. The text begins at line ``first``."""
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, quoting=quoting
+    )
     rows, line = [], first
     try:
         for cells in reader:
             row = Row(line, first - 1 + reader.line_num, delimiter, [c.strip() for c in cells])
             if any(cell.strip(_DELIMITERS) for cell in row.cells):
                 rows.append(row)
-            if (line := row.last_line + 1) >= first + count and rows:
+            if (line := row.last_line + 1) >= first + 2 * SEARCH_LINES and rows:
                 break
     except csv.Error:
         pass  # A cell too long for this reader is no name, and the rows above it are enough.
@@ -63,42 +68,55 @@ def _by_shape(splits: list[list[Row]]) -> Row:
         extents = Counter(row.extent for row in rows if len(row.cells) > 1)
         usual = max(extents, key=lambda extent: (extents[extent], extent))
         header = next(row for row in rows if row.extent >= usual)
-        if header is rows[0] or 2 * header.numbers < header.extent - 1 or not header.numbers:
-            # With numbers in it, a row is a header only above rows of the same shape with more.
-            below = [row.numbers for row in rows if row.first_line > header.first_line]
-            if header is rows[0] or not header.numbers or header.numbers < min(below, default=0):
-                return header
+        below = [row.numbers for row in rows if row.first_line > header.first_line]
+        # A row with numbers may be data under a header that is too short, which is an error.
+        if header is rows[0] or 2 * header.numbers < min(below, default=0) or not header.numbers:
+            return header
     return max((rows[0] for rows in splits), key=lambda row: len(row.cells))
 
 
-def find_header(text: str, label: str, options: ReadOptions, expected: Sequence[str]) -> Row:
-    """The header among the opening lines. If there is to be none, names are made up."""
+def _named(splits: list[list[Row]], likeliest: Row, expected: Sequence[str]) -> Row | None:
+    """The row that has most of the expected names, if one has any."""
+    keys = set(map(name_key, expected)) - {""}
+    near = [row for rows in splits for row in rows if keys and row.first_line <= SEARCH_LINES]
+    near.sort(key=lambda row: (row.first_line, -len(row.cells)))
+    best = max([likeliest, *near], key=lambda row: len(keys & set(map(name_key, row.cells))))
+    return best if keys & set(map(name_key, best.cells)) else None
+
+
+def find_header(
+    text: str, label: str, options: ReadOptions, expected: Sequence[str]
+) -> tuple[Row, list[Row]]:
+    """The header among the opening lines, made up if there is to be none, and some rows below."""
     first = options.header_line or 1
     text = "".join(text.split("\n", first - 1)[first - 1 :])
-    marks = options.delimiter or _DELIMITERS
-    splits = [rows for mark in marks if (rows := _rows(text, mark, first, 2 * SEARCH_LINES))]
+    marks, quotes = options.delimiter or _DELIMITERS, options.quote != "none"
+    splits = [rows for mark in marks if (rows := _rows(text, mark, first, quotes))]
     if options.header_line and not any(rows[0].first_line == first for rows in splits):
         raise ValueError(f"{label} has no names on line {first}, which is given as its header.")
     if not splits:
         if text.strip(_DELIMITERS + ' "\n'):
             raise ValueError(f"{label} has no header: its first line is too long to be one.")
         raise ValueError(f"{label} is empty.")
-    if options.header_line is not None:
-        row = max(splits, key=lambda rows: (len(rows[0].cells) > 1, _agreement(rows)))[0]
-        made_up = [f"x{i}" for i in range(len(row.cells))]
-        return row if options.header_line else Row(0, 0, row.delimiter, made_up)
-
-    header = _by_shape(splits)
-    if keys := set(map(name_key, expected)) - {""}:
-        near = [row for rows in splits for row in rows if row.first_line <= SEARCH_LINES]
-        near.sort(key=lambda row: (row.first_line, -len(row.cells)))
-        named = max([header, *near], key=lambda row: len(keys & set(map(name_key, row.cells))))
-        if keys & set(map(name_key, named.cells)):
-            return named
-    if header.numbers == sum(map(bool, header.cells)):
+    sure = True
+    if options.header_line is None:
+        likeliest = _by_shape(splits)
+        named = _named(splits, likeliest, expected)
+        header, sure = named or likeliest, named is not None
+    else:
+        header = max(splits, key=lambda rows: (len(rows[0].cells) > 1, _agreement(rows)))[0]
+        if not options.header_line:
+            names = [f"x{i}" for i in range(len(header.cells))]
+            header = Row(0, 0, header.delimiter, names)
+    if len(" ".join(header.cells).encode()) > MAX_LINE_BYTES:
+        raise ValueError(f"{label}: the header is over the limit of {MAX_LINE_BYTES:,} bytes.")
+    rows = next(rows for rows in splits if rows[0].delimiter == header.delimiter)
+    below = [row for row in rows if row.first_line > header.last_line]
+    like_data = 2 * header.numbers > header.extent or header.numbers in (r.numbers for r in below)
+    if header.numbers and like_data and not sure:
         raise ValueError(
             f"{label} starts with numbers. Add a first line that names the columns, or give "
             f"{options.spell('header_line', 0)} if there is none, or "
             f"{options.spell('header_line', header.first_line)} if these are the names."
         )
-    return header
+    return header, below

@@ -15,10 +15,9 @@ from bayescore.io._tables.source import BATCH_CELLS, MAX_COLUMNS, Batch, Source
 class Npy(Source):
     """A vector or a matrix, with columns x0, x1, ..., or records with named fields."""
 
-    # Whether the file is the user's own, and so outlives this source.
-    lasting = True
-
-    def __init__(self, label: str, path: Path, options: ReadOptions) -> None:
+    def __init__(self, label: str, path: Path, options: ReadOptions, lasting: bool) -> None:
+        # Whether the file is the user's own, and so outlives this source.
+        self.lasting = lasting
         try:
             array = np.load(path.resolve(), mmap_mode="r", allow_pickle=False)
         except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
@@ -33,16 +32,16 @@ class Npy(Source):
             raise ValueError(
                 f"{label} has {array.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}."
             )
-        self.rows = Mapped(array if fields else array.reshape(len(array), -1))
-        super().__init__(label, fields or [f"x{i}" for i in range(self.rows.shape[1])], options)
+        self.array = array if fields else array.reshape(len(array), -1)
+        super().__init__(label, fields or [f"x{i}" for i in range(self.array.shape[1])], options)
 
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
         size = max(BATCH_CELLS // len(self.names), 64)
-        positions = {name: self.names.index(name) for name in names}
-        for start in range(0, len(self.rows), size):
-            block = self.rows[start : start + size]
+        rows, positions = Mapped(self.array), {name: self.position(name) for name in names}
+        for start in range(0, len(rows), size):
+            block = rows[start : start + size]
             cells = {
                 name: pa.array(block[name] if block.dtype.names else block[:, position])
                 for name, position in positions.items()
             }
-            yield Batch(cells, f"{self.label}, row", range(start + 1, start + 1 + len(block)))
+            yield Batch(cells, f"{self.label}, row", start + 1 + np.arange(len(block)))

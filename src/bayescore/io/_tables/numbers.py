@@ -46,7 +46,7 @@ class NumberFormat:
         shown, either = [], []
         for name, cells in columns.items():
             if has(cells, ".") or has(cells, ","):
-                point, comma = matches(cells, _pattern(".")), matches(cells, _pattern(","))
+                point, comma = (matches(cells, _pattern(m, self._options.thousands)) for m in ".,")
                 if (telling := point != comma).any():
                     shown.append((telling.argmax(), "." if point[telling.argmax()] else ","))
                 elif (both := point & matches(cells, ".*[.,].*")).any():

@@ -17,6 +17,7 @@ OPTION_HELP = {
     "delimiter": "the character between cells, or tab [detected]",
     "decimal": "the decimal mark, . or , [detected]",
     "thousands": "the mark that sets off thousands [detected]",
+    "quote": 'none if quotation marks are ordinary characters, or " if they enclose cells ["]',
     "encoding": "the text encoding, such as cp1251 [UTF-8, UTF-16 or Windows-1252]",
     "header_line": "the line that names the columns, or 0 if none does [detected]",
     "date_format": "how dates are written, in strptime's codes, such as %d/%m/%Y [detected]",
@@ -24,6 +25,7 @@ OPTION_HELP = {
     "not_missing": "texts that are categories, though they look missing, such as NA",
     "categorical": "columns to read as categories, whatever they hold",
     "keep_empty_rows": "read empty rows as rows of missing values [skip them]",
+    "split_at_empty_rows": "end a sequence at each empty row, and number them in a column sequence",
     "scratch": "the folder for scratch files [the system's temporary folder]",
 }
 
@@ -42,6 +44,7 @@ class ReadOptions:
     delimiter: str | None = None
     decimal: str | None = None
     thousands: str | None = None
+    quote: str | None = None
     encoding: str | None = None
     header_line: int | None = None
     date_format: str | None = None
@@ -49,17 +52,22 @@ class ReadOptions:
     not_missing: Sequence[str] = ()
     categorical: Sequence[str] = ()
     keep_empty_rows: bool = False
+    split_at_empty_rows: bool = False
     scratch: FilePath | None = None
     flags: bool = False
 
     def __post_init__(self) -> None:
         for name in ("missing", "not_missing", "categorical"):
             setattr(self, name, tuple(text.strip() for text in as_texts(getattr(self, name))))
+        if self.keep_empty_rows and self.split_at_empty_rows:
+            keep, split = (self.spell(f"{verb}_empty_rows", True) for verb in ("keep", "split_at"))
+            raise ValueError(f"Give {keep} or {split}, but not both.")
         if self.delimiter in ("tab", r"\t"):
             self.delimiter = "\t"
         if (mark := self.delimiter) is not None:
             usable = isinstance(mark, str) and len(mark) == 1 and mark.isascii()
             self._require(usable and mark not in '"\r\n\0', "delimiter", "one ASCII character")
+        self._require(self.quote in (None, '"', "none"), "quote", 'either " or none')
         self._require(self.decimal in (None, ".", ","), "decimal", "a point or a comma")
         self._require(
             self.thousands in (None, ".", ",", *GROUP_MARKS)

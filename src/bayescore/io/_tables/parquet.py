@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
+
 from bayescore.io._tables.arrow import is_text, pa, pq
 from bayescore.io._tables.options import ReadOptions
 from bayescore.io._tables.source import BATCH_CELLS, Batch, Source, quoted
@@ -115,7 +117,7 @@ class Parquet(Source):
                         for name in names
                     }
                     if len(batch):
-                        yield Batch(cells, f"{self._name(file)}, row", range(row, row + len(batch)))
+                        yield Batch(cells, f"{self._name(file)}, row", row + np.arange(len(batch)))
                     row += len(batch)
             total += row - 1
         if not total:

@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 
 from bayescore._core.files import FilePath
 from bayescore.io._tables.blocks import Converter
@@ -13,7 +15,7 @@ from bayescore.io._tables.schema import Schema
 from bayescore.io._tables.scratch import Scratch, Shelf
 from bayescore.io._tables.sequences import Sequences
 from bayescore.io._tables.source import Source
-from bayescore.io._tables.table import Places, Spooled, Table
+from bayescore.io._tables.table import Places, Table
 
 
 def spool(
@@ -38,7 +40,7 @@ def spool(
     in_place = (
         isinstance(source, Npy)
         and source.lasting
-        and source.rows.dtype.kind in "iuf"
+        and source.array.dtype.kind in "iuf"
         and all(column.changes_no_number for column in converted)
     )
     places = Places()
@@ -50,13 +52,17 @@ def spool(
         if keep:
             shelf = Shelf(source.options)
             on_failure.callback(shelf.close)
+        # Writing takes as long as reading does, so one block is written while the next is read.
+        writer = on_failure.enter_context(ThreadPoolExecutor(1))
+        written: Future = writer.submit(lambda: None)
         for block in converter.blocks([*keep, *([] if sequence is None else [sequence])]):
             start = len(places)
             places.add(block.batch)
             if scratch is not None:
-                scratch.write(block.values)
+                written.result()
+                written = writer.submit(scratch.write, block.values)
             if shelf is not None:
-                shelf.add((slice(start, len(places)), {name: block.kept[name] for name in keep}))
+                shelf.add(replace(block.batch, cells={name: block.kept[name] for name in keep}))
             if sequences is not None:
                 sequences.add(block.batch)
                 # Unsorted rows make nearly a sequence each, so they are caught as the rows double.
@@ -64,21 +70,23 @@ def spool(
                     sequences.finish(places)
             if progress is not None:
                 progress(len(block))
+        written.result()
+        writer.shutdown()
         lengths, ids = (None, None) if sequences is None else sequences.finish(places)
         on_failure.pop_all()
     entries, recodes = zip(*(column.finish() for column in converted), strict=True)
     if scratch is not None:
-        rows, positions = Spooled(scratch, (len(places), len(names))), list(range(len(names)))
+        array, positions = scratch.mapped((len(places), len(names))), list(range(len(names)))
     else:
         assert isinstance(source, Npy)
-        rows, positions = source.rows, [source.names.index(column.name) for column in converted]
+        array, positions = source.array, [source.position(column.name) for column in converted]
     return Table(
         columns=tuple(names),
         schema=dict(zip(names, entries, strict=True)),
         lengths=lengths,
         sequence_ids=ids,
         _label=source.label,
-        _rows=rows,
+        _array=array,
         _positions=positions,
         _recodes={i: recode for i, recode in enumerate(recodes) if recode is not None},
         _places=places,
@@ -101,10 +109,12 @@ def read_table(
     delimiter: str | None = None,
     decimal: str | None = None,
     thousands: str | None = None,
+    quote: str | None = None,
     encoding: str | None = None,
     header_line: int | None = None,
     date_format: str | None = None,
     keep_empty_rows: bool = False,
+    split_at_empty_rows: bool = False,
     scratch: FilePath | None = None,
 ) -> Table:
     """Read a table of any size, in blocks, into a scratch file from which models fit.
@@ -128,12 +138,16 @@ def read_table(
         More spellings of a missing value; and usual ones, such as NA, that are categories here.
     delimiter, decimal, thousands, encoding : str, optional
         How the file was written. What is not given is detected, or asked for if it is in doubt.
+    quote : {'"', "none"}, optional
+        Whether quotation marks enclose cells, as they do by default, or are ordinary characters.
     header_line : int, optional
         The line of the names, counted from 1. With 0, the columns are named x0, x1, ...
     date_format : str, optional
         In the codes of ``strptime``, such as ``"%d/%m/%Y"``.
     keep_empty_rows : bool
         Whether empty rows are rows of missing values. If not, they are skipped with a warning.
+    split_at_empty_rows : bool
+        Whether empty rows divide the table into sequences, in place of a column of ids.
     scratch : str or path, optional
         The folder for the scratch file, which takes 8 bytes a cell. By default, the system's.
 
@@ -145,6 +159,7 @@ def read_table(
         delimiter=delimiter,
         decimal=decimal,
         thousands=thousands,
+        quote=quote,
         encoding=encoding,
         header_line=header_line,
         date_format=date_format,
@@ -152,6 +167,7 @@ def read_table(
         not_missing=not_missing,
         categorical=categorical,
         keep_empty_rows=keep_empty_rows,
+        split_at_empty_rows=split_at_empty_rows,
         scratch=scratch,
     )
     named = as_texts(schema if columns is None else columns)

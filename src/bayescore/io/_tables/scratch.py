@@ -1,17 +1,25 @@
 """Scratch files that do not outlive their use."""
 
 import os
-import pickle
+import platform
 import tempfile
+import time
 import weakref
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
-from bayescore.io._tables.options import ReadOptions
+import numpy as np
 
-_PREFIX, _SUFFIX = "bayescore-", ".scratch"
+from bayescore.io._tables.arrow import pa, to_numpy
+from bayescore.io._tables.options import ReadOptions
+from bayescore.io._tables.source import Batch
+
+_PREFIX = f"bayescore-{zlib.crc32(platform.node().encode()):08x}-"
+_A_WEEK = 7 * 86_400
 
 
 def _lock(file: Any) -> None:
@@ -25,10 +33,12 @@ def _lock(file: Any) -> None:
 
 def _sweep(folder: Path) -> None:
     """Remove what killed processes left."""
-    for path in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
+    for path in folder.glob("bayescore-*.scratch"):
         with suppress(OSError):
-            # An empty file may be so new that it is not locked yet.
-            if path.is_file() and not path.is_symlink() and path.stat().st_size:
+            status = path.lstat()
+            # An empty file may not be locked yet, and another machine's lock may not show here.
+            sure = status.st_size and path.name.startswith(_PREFIX)
+            if S_ISREG(status.st_mode) and (sure or time.time() - status.st_mtime > _A_WEEK):
                 with open(path, "r+b") as file:
                     _lock(file)
                 path.unlink()
@@ -49,14 +59,17 @@ class Scratch:
         self._folder = Path(options.scratch or tempfile.gettempdir()).resolve()
         try:
             _sweep(self._folder)
-            handle, name = tempfile.mkstemp(_SUFFIX, _PREFIX, self._folder)
+            handle, name = tempfile.mkstemp(".scratch", _PREFIX, self._folder)
         except OSError as error:
             raise self._explained(error) from None
-        self.path, self.size = Path(name), 0
+        self.path = Path(name)
         self._file = open(handle, "wb", buffering=0)  # noqa: SIM115
-        self.close = weakref.finalize(self, _remove, self._file, self.path, os.getpid())
+        self._finalizer = weakref.finalize(self, _remove, self._file, self.path, os.getpid())
         with suppress(OSError):
             _lock(self._file)
+
+    def close(self) -> None:
+        self._finalizer()
 
     def _explained(self, error: OSError) -> OSError:
         return type(error)(
@@ -66,7 +79,6 @@ class Scratch:
 
     def write(self, data: Any) -> None:
         rest = memoryview(data).cast("B")
-        self.size += len(rest)
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
@@ -74,19 +86,33 @@ class Scratch:
             self.close()
             raise self._explained(error) from None
 
+    def mapped(self, shape: tuple[int, int]) -> np.ndarray:
+        """What was written, as a matrix. The file lasts as long as any view of it."""
+        matrix: Any = np.memmap(self.path, np.float64, "r", shape=shape)
+        matrix.scratch = self
+        return matrix
+
 
 class Shelf:
-    """Batches put aside on disk, to be read again in order by this process."""
+    """Batches put aside on disk, to be read again in order."""
 
     def __init__(self, options: ReadOptions) -> None:
-        self._scratch, self._count = Scratch(options), 0
+        self._scratch = Scratch(options)
+        self._index: list[tuple[str, int]] = []
         self.close = self._scratch.close
 
-    def add(self, item: Any) -> None:
-        self._scratch.write(pickle.dumps(item, protocol=5))
-        self._count += 1
+    def add(self, batch: Batch) -> None:
+        columns = [*batch.cells.values(), pa.array(batch.numbers)]
+        record, sink = pa.record_batch(columns, names=[*batch.cells, ""]), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, record.schema) as writer:
+            writer.write_batch(record)
+        self._scratch.write(data := sink.getvalue())
+        self._index.append((batch.origin, len(data)))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         with open(self._scratch.path, "rb") as file:
-            for _ in range(self._count):
-                yield pickle.load(file)
+            for origin, size in self._index:
+                record = pa.ipc.open_stream(file.read(size)).read_next_batch()
+                *cells, numbers = record.columns
+                names = record.schema.names[:-1]
+                yield Batch(dict(zip(names, cells, strict=True)), origin, to_numpy(numbers))

@@ -57,7 +57,7 @@ class Batch:
 
     cells: dict[str, Cells]
     origin: str  # Such as "a.csv, line".
-    numbers: range | np.ndarray
+    numbers: np.ndarray
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -92,7 +92,7 @@ class Source(ABC):
             raise ValueError(f"{label} has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
         self.label, self.names, self.options = label, list(names), options
         self.resources = ExitStack()
-        self._lookup = Names(label, self.names)
+        self.position = Names(label, self.names).position
 
     @abstractmethod
     def batches(self, names: Sequence[str]) -> Iterator[Batch]:
@@ -100,7 +100,7 @@ class Source(ABC):
 
     def find(self, name: str) -> str:
         """The file's own spelling of a name."""
-        return self.names[self._lookup.position(name)]
+        return self.names[self.position(name)]
 
     def others(self, taken: Iterable[str]) -> list[str]:
         """The columns that are not among these. Each must have a name of its own."""

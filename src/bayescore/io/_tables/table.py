@@ -3,12 +3,12 @@
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from bayescore._core.stored import Stored
+from bayescore._core.stored import Mapped, Stored
 from bayescore.io._tables.arrow import Cells
 from bayescore.io._tables.options import as_texts
 from bayescore.io._tables.schema import Schema, indicator_names, indicators
@@ -24,10 +24,9 @@ class Places:
         self._batches: list[tuple[str, int, bytes]] = []
 
     def add(self, batch: Batch) -> None:
-        first, steps = int(batch.numbers[0]), b""
-        if batch.numbers[-1] - first != len(batch) - 1 or not _rises(batch.numbers):
-            steps = zlib.compress(np.diff(batch.numbers).astype(np.uint32).tobytes(), 1)
-        self._batches.append((batch.origin, first, steps))
+        steps = np.diff(batch.numbers)
+        packed = b"" if (steps == 1).all() else zlib.compress(steps.astype(np.uint32).tobytes(), 1)
+        self._batches.append((batch.origin, int(batch.numbers[0]), packed))
         self._starts.append(self._starts[-1] + len(batch))
 
     def __len__(self) -> int:
@@ -43,49 +42,17 @@ class Places:
         return f"{origin} {first + below}"
 
 
-def _rises(numbers: range | np.ndarray) -> bool:
-    return isinstance(numbers, range) or bool(np.diff(numbers).all())
-
-
-class Spooled(Stored):
-    """Rows of float64 in a scratch file, which lasts as long as this object in its process."""
-
-    def __init__(self, scratch: Scratch, shape: tuple[int, int]) -> None:
-        self._scratch, self.path = scratch, str(scratch.path)
-        self.shape, self.dtype = shape, np.dtype(np.float64)
-
-    def _read(self, start: int, stop: int) -> np.ndarray:
-        rows = np.empty((stop - start, self.shape[1]))
-        try:
-            # Reading, unlike mapping, leaves no pages in this process.
-            with open(self.path, "rb") as file:
-                file.seek(start * rows.strides[0])
-                size = file.readinto(rows.data)
-        except FileNotFoundError:
-            raise FileNotFoundError(
-                f"The table's scratch file {self.path} is not there: the table was closed, or "
-                "this is another machine, which needs a scratch folder that both can see."
-            ) from None
-        if size != rows.nbytes:
-            raise OSError(f"The table's scratch file {self.path} has been cut short.")
-        return rows
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_scratch": None}
-
-
 @dataclass(eq=False, repr=False)
 class Columns(Stored):
-    """Some columns of a table, as a matrix, or one as a vector."""
+    """Columns of a table that are no plain view of its file."""
 
     _rows: Stored
     _positions: list[int]
     _names: list[str]
     _recodes: dict[int, np.ndarray]
-    _vector: bool = False
-    # The columns that are spread into indicators.
-    _spread: Schema = field(default_factory=dict)
-    _drop_first: bool = False
+    _vector: bool
+    _spread: Schema  # Of the columns that become indicators.
+    _drop_first: bool
 
     def __post_init__(self) -> None:
         self.columns = tuple(indicator_names(self._names, self._spread, self._drop_first))
@@ -109,11 +76,7 @@ class Columns(Stored):
         return self._chosen(self._rows._pick(rows))
 
     def _chosen(self, rows: np.ndarray) -> np.ndarray:
-        first, count = self._positions[0], len(self._positions)
-        if self._positions == list(range(first, first + count)):
-            values = np.ascontiguousarray(rows[:, first : first + count], np.float64)
-        else:
-            values = rows.take(self._positions, axis=1).astype(np.float64, copy=False)
+        values = rows.take(self._positions, axis=1).astype(np.float64, copy=False)
         for i, position in enumerate(self._positions if self._recodes else ()):
             if (recode := self._recodes.get(position)) is not None:
                 codes = np.nan_to_num(values[:, i], nan=len(recode)).astype(np.intp)
@@ -152,7 +115,7 @@ class Table:
     lengths: np.ndarray | None
     sequence_ids: Cells | None
     _label: str
-    _rows: Stored
+    _array: np.ndarray | None
     _positions: list[int]
     _recodes: dict[int, np.ndarray]
     _places: Places
@@ -161,7 +124,7 @@ class Table:
     _kept: Shelf | None
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._places)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.columns)
@@ -175,23 +138,35 @@ class Table:
         lookup = Names(f"The table from {self._label}", self.columns)
         return [lookup.position(name) for name in as_texts(names)]
 
-    def _select(self, names: str | Sequence[str], **how: Any) -> Stored:
+    def _select(
+        self, names: str | Sequence[str], spread: bool = False, drop_first: bool = False
+    ) -> Stored:
         if not (found := self._find(names)):
             raise ValueError("Name at least one column.")
-        positions = [self._positions[i] for i in found]
-        return Columns(
-            self._rows, positions, [self.columns[i] for i in found], self._recodes, **how
-        )
+        if self._array is None:
+            raise ValueError(f"The table from {self._label} is closed.")
+        vector = isinstance(names, str) and not spread
+        names, positions = [self.columns[i] for i in found], [self._positions[i] for i in found]
+        schema = {n: self.schema[n] for n in names if spread and "categories" in self.schema[n]}
+        first, last = min(positions), max(positions)
+        if (
+            positions == list(range(first, last + 1))
+            and self._array.dtype == np.float64
+            and not (schema or self._recodes.keys() & positions)
+        ):
+            return Mapped(self._array[:, first if vector else slice(first, last + 1)], tuple(names))
+        rows = Mapped(self._array)
+        return Columns(rows, positions, names, self._recodes, vector, schema, drop_first)
 
     def __getitem__(self, names: str | Sequence[str]) -> Stored:
-        return self._select(names, _vector=isinstance(names, str))
+        return self._select(names)
 
     def indicators(self, names: Sequence[str], *, drop_first: bool = False) -> Stored:
         """These columns as a matrix in which each category has a column of 0 and 1.
 
         ``drop_first`` leaves out each column's first category, which an intercept stands for.
         """
-        return self._select(names, _spread=self.schema, _drop_first=bool(drop_first))
+        return self._select(names, spread=True, drop_first=bool(drop_first))
 
     def place(self, row: int) -> str:
         """Where a row, counted from 0, came from: ``"data.csv, line 7"``."""
@@ -206,13 +181,16 @@ class Table:
     def kept_blocks(self) -> Iterator[tuple[slice, dict[str, Cells]]]:
         """The columns that were kept as the file has them, with the rows of each block."""
         if self._kept is not None:
-            yield from self._kept
+            start = 0
+            for batch in self._kept:
+                yield slice(start, start := start + len(batch)), batch.cells
         else:
             for start in range(0, len(self), 2**16):
                 yield slice(start, min(start + 2**16, len(self))), {}
 
     def close(self) -> None:
         """Remove the scratch files."""
+        self._array = None
         for scratch in (self._scratch, self._kept):
             if scratch is not None:
                 scratch.close()

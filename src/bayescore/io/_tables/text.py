@@ -15,7 +15,7 @@ from bayescore.io._tables.options import ReadOptions
 BLOCK_CHARACTERS = 2**21
 MAX_LINE_BYTES = 2**20
 
-_CODECS = {
+_CODECS: dict[str, tuple[bytes, Any]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.open),
     "xz": (rb"\xfd7zXZ\x00", lzma.open),

@@ -16,7 +16,7 @@ from bayescore.io._tables.arrow import Cells, characters, decoded, matches, pa, 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".tsv": "tsv", ".tab": "tsv"}
 _ROW_GROUP_BYTES = 2**24
 _FORMULA = r"(?s)(\s*[=+@-]|[\t\r]).*"
-_SIGNED_NUMBER = r"\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*"
+_NEGATIVE_NUMBER = r"\s*-(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*"
 
 
 class _Zstd:
@@ -59,7 +59,7 @@ def _texts(name: str, cells: Cells, delimiter: str) -> Cells:
         return texts
     if (formula := matches(texts, _FORMULA)).any():
         # A spreadsheet would run these. After an apostrophe it shows them.
-        formula &= ~matches(texts, _SIGNED_NUMBER)
+        formula &= ~matches(texts, _NEGATIVE_NUMBER)
         texts = pc.if_else(formula, pc.binary_join_element_wise("'", texts, ""), texts)
     # A spreadsheet may split at any of these, whichever is meant.
     if (special := matches(texts, f'(?s).*[{delimiter},;\t"\r\n].*')).any():
@@ -151,6 +151,8 @@ def write_blocks(
     piped = path is None or os.fspath(path) == "-"
     name = Path("-" if path is None else os.fspath(path).lower())
     compressor = _COMPRESSORS.get(name.suffix)
+    if format is None and name.suffix in (".xlsx", ".xls", ".npy", ".zip"):
+        raise ValueError(f"Cannot write {path} in that format. End its name in .csv or .parquet.")
     format = format or _FORMATS.get((Path(name.stem) if compressor else name).suffix, "csv")
     if format not in ("csv", "tsv", "parquet"):
         raise ValueError(f"The output format must be csv, tsv or parquet; got {format!r}.")
