@@ -2,6 +2,7 @@
 
 import argparse
 from importlib import import_module
+from inspect import signature
 from pkgutil import iter_modules
 
 import bayescore
@@ -24,6 +25,7 @@ def main():
     )
     parser.add_argument("workloads", nargs="*", help="names, or their beginnings [all]")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--rows", type=int, help="of the batch workloads' large file [20,000,000]")
     arguments = parser.parse_args()
     chosen = [name for name in WORKLOADS if name.startswith(tuple(arguments.workloads) or "")]
     if not chosen:
@@ -31,7 +33,8 @@ def main():
     bayescore.show_config()
     print("data         ", "reference" if regression("kin40k").real else "generated", flush=True)
     for name in chosen:
-        WORKLOADS[name](arguments.repeats)
+        sized = arguments.rows and "rows" in signature(WORKLOADS[name]).parameters
+        WORKLOADS[name](arguments.repeats, **({"rows": arguments.rows} if sized else {}))
 
 
 if __name__ == "__main__":

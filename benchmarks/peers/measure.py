@@ -49,7 +49,7 @@ def report(work, seconds, ours="bayescore"):
     print(f"{work}: {seconds[peer] / seconds[ours]:.2f}x {peer} ({times})", flush=True)
 
 
-def _resident(field):
+def resident(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
@@ -57,9 +57,9 @@ def _resident(field):
 def _measure_memory(prepare, arguments):
     function = prepare(*arguments)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _resident("VmRSS")
+    before = resident("VmRSS")
     function()
-    return _resident("VmHWM") - before, _resident("VmHWM")
+    return resident("VmHWM") - before, resident("VmHWM")
 
 
 def memory(prepare, *arguments):

@@ -106,9 +106,11 @@ def _start(distributed: Any, n_workers: int, stack: ExitStack) -> Any:
 
 
 def _join(distributed: Any, address: str, stack: ExitStack) -> Any:
+    mismatch = distributed.versions.VersionMismatchWarning
     try:
-        with warnings.catch_warnings(category=distributed.versions.VersionMismatchWarning):
-            warnings.simplefilter("ignore", distributed.versions.VersionMismatchWarning)
+        if not address.strip():  # Dask would start a cluster of its own
+            raise ValueError("it is empty")
+        with warnings.catch_warnings(action="ignore", category=mismatch):
             client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (ValueError, TypeError, KeyError) as error:
         raise ValueError(
