@@ -107,6 +107,13 @@ def test_other_steps_are_found_out_and_the_earlier_ones_are_still_used(run):
     assert len(again.read) == N_PASSES
 
 
+def test_a_step_of_a_new_kind_leaves_the_others_in_use(run):
+    run(Location().fit)
+    later = Location()
+    assert run(lambda: replayed(lambda: 0.0, 0) + later.fit()) == Location().fit()
+    assert len(later.read) == N_PASSES
+
+
 def test_another_build_is_trusted_once_it_has_matched_a_whole_pass(run):
     run(Location().fit, "earlier")
     assert run((later := Location()).fit) == Location().fit()

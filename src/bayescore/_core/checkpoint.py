@@ -1,13 +1,16 @@
 """The journal of a fit: the results of its costly steps, which a resumed fit replays.
 
-A fit is deterministic, so its steps are known by their number. Each record also holds a check, a
-digest of what went into the step. The first that fails ends the replay. See docs/checkpoints.md.
+A fit is deterministic, so a step is known by its kind and its number among those of that kind. Each
+record holds a check, a digest of what went into the step, and the first that fails ends the replay.
+See docs/checkpoints.md.
 """
 
+import hashlib
 import threading
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -38,35 +41,39 @@ class Journal:
 
     def __init__(self, file: "Checkpoint", build: str) -> None:
         self.file, self._build = file, build
-        self._count, self._allowance = 0, _ALLOWANCE_BYTES
-        self._proven: set[Hashable] = set()
-        self._sizes: dict[Hashable, int] = {}
+        self._allowance = _ALLOWANCE_BYTES
+        self._counts: Counter[str] = Counter()
+        self._proven: set[tuple[str, str]] = set()
+        self._sizes: dict[str, int] = {}
         #: How long the last step of each kind took.
-        self.seconds: dict[Hashable, float] = {}
+        self.seconds: dict[str, float] = {}
 
-    def next_step(self, kind: Hashable) -> "Step":
-        self._count += 1
-        return Step(self, self._count, kind)
+    def next_step(self, kind: str) -> "Step":
+        kind = _PREFIX + hashlib.sha256(kind.encode()).hexdigest()[:12]
+        self._counts[kind] += 1
+        return Step(self, self._counts[kind], kind)
 
-    def worth_keeping(self, kind: Hashable) -> bool:
+    def worth_keeping(self, kind: str) -> bool:
         size = self._sizes.get(kind, 0)
         costly = self.seconds.get(kind, float("inf")) >= _LEAST_SECONDS + size / _BYTES_A_SECOND
         return (costly or size < self._allowance) and not self.file.overdue
 
-    def forget(self, first: int = 0) -> None:
-        """Drop the records from this step on."""
+    def forget(self, present: str | None = None) -> None:
+        """Drop every record, or those of the ``present`` step and of all that are still to come."""
         for name in self.file.names():
-            number = name.removeprefix(_PREFIX).partition("/")[0]
-            if name.startswith(_PREFIX) and (not number.isdecimal() or int(number) >= first):
+            step = name.partition("/")[0]
+            kind, _, number = step.rpartition(" ")
+            past = number.isdecimal() and int(number) <= self._counts[kind]
+            if name.startswith(_PREFIX) and (present in (None, step) or not past):
                 self.file.drop(name)
 
 
 class Step:
     """One step's place in a journal."""
 
-    def __init__(self, journal: Journal, number: int, kind: Hashable) -> None:
-        self._journal, self._number, self._kind = journal, number, kind
-        self._name, self._began = f"{_PREFIX}{number}", time.monotonic()
+    def __init__(self, journal: Journal, number: int, kind: str) -> None:
+        self._journal, self._kind = journal, kind
+        self._name, self._began = f"{kind} {number}", time.monotonic()
         self._foreign: tuple[str, str | None] | None = None
         self.recorded = self._name in journal.file
 
@@ -75,10 +82,11 @@ class Step:
         return time.monotonic() - self._began
 
     def _diverge(self) -> None:
-        self._journal.forget(self._number)
+        self._journal.forget(self._name)
         warnings.warn(
-            f"From step {self._number} on, the checkpoint {self._journal.file.path} does not match "
-            "this run, as on another processor or release. Those steps are computed again.",
+            f"From step {self._journal._counts.total()} on, the checkpoint "
+            f"{self._journal.file.path} does not match this run, as on another processor or "
+            "release. Those steps are computed again.",
             RuntimeWarning,
             stacklevel=2,
         )
@@ -177,7 +185,7 @@ def checkpointing() -> bool:
     return _current.journal is not None
 
 
-def next_step(kind: Hashable) -> Step | None:
+def next_step(kind: str) -> Step | None:
     """A place for a step, if there is a journal. Steps of one kind cost about the same."""
     return None if _current.journal is None else _current.journal.next_step(kind)
 
@@ -191,7 +199,7 @@ def aside(inputs: Any = None) -> Iterator[tuple["Checkpoint", str] | None]:
     if (journal := _current.journal) is None:
         yield None
         return
-    prefix = journal.next_step(aside).reserve(None if inputs is None else digest(inputs))
+    prefix = journal.next_step("aside").reserve(None if inputs is None else digest(inputs))
     with recording(None):
         yield journal.file, prefix
 
@@ -208,19 +216,19 @@ def unrecorded(function: Callable[..., Result]) -> Callable[..., Result]:
     return run
 
 
-def kind_of(function: Callable) -> Hashable:
+def kind_of(function: Callable) -> str:
     """What the closures and partial applications of one function share."""
     function = getattr(function, "func", function)
-    return getattr(function, "__code__", None) or type(function).__qualname__
+    return getattr(function, "__qualname__", type(function).__qualname__)
 
 
-def replayed(compute: Callable[[], Result], inputs: Any, kind: Hashable = None) -> Result:
+def replayed(compute: Callable[[], Result], inputs: Any, kind: object = None) -> Result:
     """``compute()``, or its recorded result. Steps within it are not recorded.
 
     It must have no other effect. ``inputs`` are all that decides it, but for the job's data and
     options. Both they and the result are plain data: see ``plain.flatten``.
     """
-    step = next_step((kind_of(compute), kind))
+    step = next_step(f"{kind_of(compute)} {kind}")
     if step is None:
         return compute()
     check = digest(inputs) if step.wanted else None

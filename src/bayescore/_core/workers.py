@@ -231,7 +231,7 @@ class Workers:
         cluster = None if over is None else cluster_for(over)
         # To check a lone block would be to compute it.
         keeps = checkpointing() and len(items) > (inputs is None)
-        step = next_step((kind_of(statistics), len(items))) if keeps else None
+        step = next_step(f"{kind_of(statistics)} {len(items)}") if keeps else None
         job = Pass(statistics, merge, stints(items), step, inputs)
         with recording(None):
             return job.on(cluster) if cluster else job.here(partial(self.total, backlog=backlog))
