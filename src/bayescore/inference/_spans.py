@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayescore._core.arrays import Lookup, Matrix, Vector
+from bayescore._core.checkpoint import checkpointing, kind_of
 from bayescore._core.workers import Workers
 from bayescore._native import chain as native
 from bayescore.distributions._family import Immutable
@@ -23,6 +24,7 @@ from bayescore.inference._sequences import ImpossibleSequenceError, Run, Sequenc
 
 _SUNK = 1e-60  # below which a carry has a probability as its logarithm
 _ALIKE = 1e-12  # in logs, so that the least probable state is as exact as the rest
+_SIGNED_ROWS = 1024
 
 Statistics = Callable[[Any, Matrix], Any]
 
@@ -135,6 +137,12 @@ class Spans(Immutable):
         found = reduce(both, segments(statistics)) if statistics else list(run.forward())
         return Tally(run.log_probability, 0.0, found if statistics else None)
 
+    def _signature(self) -> tuple:
+        """What tells a checkpoint one set of parameters from another, for less than a span."""
+        size = min(self._sequences.n_rows, _SIGNED_ROWS)
+        logs = self._evaluate(self._read(slice(0, size)), np.empty((size, len(self._start))))
+        return self._start, self._matrix, logs
+
     def _total(self, statistics: Statistics | None, both: Callable) -> Tally:
         def whole(rows: slice) -> Tally | None:
             return self._tally(rows, statistics, both)
@@ -154,8 +162,11 @@ class Spans(Immutable):
 
         def scan(part: Callable[[slice], Tally | None], items: list[slice]) -> Tally | None:
             # Sequences differ widely in length, and their results are small.
-            return self._pool.scan(part, merge, items, over=self._over, backlog=64)
+            return self._pool.scan(part, merge, items, over=self._over, inputs=inputs, backlog=64)
 
+        inputs = (
+            (self._signature(), statistics and kind_of(statistics)) if checkpointing() else None
+        )
         groups, spans = self._sequences.groups, self._sequences.spans
         total = scan(cut, spans) if len(spans) > len(groups) and self._may_forget() else None
         total = total or scan(whole, groups)

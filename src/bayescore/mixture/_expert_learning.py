@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 from typing import Any, Self
 
 import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.checkpoint import replayed
 from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers, blocks
 from bayescore._native import responsibilities
@@ -69,23 +71,32 @@ class ExpertLearner:
             return first[0] + second[0], self.experts.merge(first[1], second[1])
 
         total, factors = self.pool.total(part, merge, blocks(len(shares), BLOCK_ROWS))
-        return total, (factors, shares)
+        return total, (factors, lambda: shares)
 
     def penalty(self) -> float:
         return self.experts.penalty() - float((self.design.precision * self.gate**2).sum()) / 2
 
     def expect(self) -> tuple[float, Any]:
-        shares = np.empty((len(self.rows), self.gate.shape[1]))
-        total, statistics = self.gather(shares, given=False)
-        return total + self.penalty(), statistics
+        """The shares come as a function: a checkpoint keeps only the rest, which is small."""
+
+        @cache
+        def gathered() -> tuple[float, Any]:
+            return self.gather(np.empty((len(self.rows), self.gate.shape[1])), given=False)
+
+        inputs = self.gate, self.experts.parameters()
+        total, factors = replayed(lambda: (gathered()[0], gathered()[1][0]), inputs)
+        return total + self.penalty(), (factors, lambda: gathered()[1][1]())
 
     def objective(self) -> float:
         return self.expect()[0]
 
     def updated(self, statistics: Any) -> Self:
         # One Newton step never loses, and the shares change before a second would pay.
-        targets = Targets(_Shares(), statistics[1], self.rows.weight)
-        gate = newton(self.design, targets, self.gate, max_iter=1).point
+        def step() -> Matrix:
+            targets = Targets(_Shares(), statistics[1](), self.rows.weight)
+            return newton(self.design, targets, self.gate, max_iter=1).point
+
+        gate = replayed(step, (self.gate, statistics[0]))
         return replace(self, experts=self.experts.updated(statistics[0]), gate=gate)
 
 

@@ -118,7 +118,7 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
         self.coef_, self.intercept_ = found["coef"][:, 0], found["intercept"][:, 0]
         self.noise_variance_, self.gate_coef_ = found["covars"][:, 0], gate[1:].T / self._units
         self.gate_intercept_ = gate[0] - self.gate_coef_ @ self._origin
-        self.weights_ = rows.weight @ run.statistics[1] / n
+        self.weights_ = rows.weight @ run.statistics[1]() / n
         self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
         # A constant or repeated column adds no parameter.
         gram = run.learner.design.X.T @ run.learner.design.X
