@@ -151,7 +151,7 @@ def test_equal_tables_have_one_description_however_they_are_held(tmp_path, monke
     for same in (
         X.astype(">f4"),
         np.asfortranarray(X),
-        np.where(X == 0, -0.0, -(-X)),
+        np.where(X == 0, -0.0, np.copysign(X, 1 - 2 * np.isnan(X))),
         np.ma.array(np.nan_to_num(X), mask=np.isnan(X)),
         np.load(tmp_path / "X.npy", mmap_mode="r"),
         pd.DataFrame(X).convert_dtypes(),
