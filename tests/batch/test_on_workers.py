@@ -32,13 +32,12 @@ EM = {"n_init": 1, "max_iter": 2, "random_state": 0}
 def calls(monkeypatch):
     """Which of the cluster's methods were used."""
     used = set()
-    for name in ("fold", "map"):
 
-        def noted(*arguments, name=name, honest=getattr(Cluster, name)):
-            used.add(name)
-            return honest(*arguments)
+    def noted(method):
+        return lambda *arguments: used.add(method.__name__) or method(*arguments)
 
-        monkeypatch.setattr(Cluster, name, noted)
+    monkeypatch.setattr(Cluster, "fold", noted(Cluster.fold))
+    monkeypatch.setattr(Cluster, "map", noted(Cluster.map))
     return used
 
 

@@ -1,12 +1,14 @@
 """Dask arrays, data frames and series as stored rows. Each partition is computed once."""
 
+import gc
 import sys
 import tempfile
 import threading
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import IO, Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import dask
 import numpy as np
@@ -21,6 +23,15 @@ from bayescore._core.stored import Mapped, Stored
 # The collections in use, so that one that is read twice is still computed once.
 ON_CLUSTERS: WeakValueDictionary[tuple, Stored] = WeakValueDictionary()
 _ON_DISK: WeakValueDictionary[str, Stored] = WeakValueDictionary()
+_SHUFFLED: WeakSet[Stored] = WeakSet()
+_SHUFFLES = (
+    "diskshuffle",
+    "p2pshuffle",
+    "taskshuffle",
+    "simpleshuffle",
+    "hashjoin",
+    "broadcastjoin",
+)
 _SERIAL = ("sync", "synchronous", "single-threaded")
 
 
@@ -65,7 +76,7 @@ def _as_rows(*chunks: Any) -> np.ndarray:
             rows[:, i] = _numbers(name, column)
         return rows
     dense = [
-        chunk.astype(np.float64).filled(np.nan)
+        np.ma.filled(chunk.astype(np.float64), np.nan)
         if np.ma.isMaskedArray(chunk)
         else np.asarray(chunk.todense() if hasattr(chunk, "todense") else chunk)
         for chunk in chunks
@@ -83,7 +94,7 @@ def _as_rows(*chunks: Any) -> np.ndarray:
 
 
 def _outline(rows: np.ndarray) -> _Outline:
-    gaps = np.flatnonzero(rows == "") if rows.dtype.kind == "U" else ()
+    gaps = np.flatnonzero(rows == "" if rows.dtype.kind == "U" else [])
     return _Outline(rows.shape, rows.dtype, int(gaps[0]) if len(gaps) else None)
 
 
@@ -189,6 +200,22 @@ def _default_client() -> Any:
     return client if isinstance(client, sys.modules["distributed"].Client) else None
 
 
+def _check_order(chunk: Any, ndim: int) -> bool:
+    """Whether a graph shuffles rows. Two that do cannot be matched, even if made from one frame."""
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in chunk.__dask_graph__()}
+    if not any(name.startswith(_SHUFFLES) for name in names):
+        return False
+    if _SHUFFLED:
+        gc.collect()  # those of an earlier fit do not count
+    if ndim == 1 or _SHUFFLED:
+        raise ValueError(
+            "This Dask column comes from a shuffle (as in merge, set_index or sort_values), which "
+            "can give each column its own order of rows. Call frame = frame.persist(), or write "
+            "the frame to Parquet, before taking X and y from it."
+        )
+    return True
+
+
 def stored_rows(values: Any, cluster: Cluster | None) -> Stored | None:
     """The rows of a vector or a matrix, on the job's cluster, the current one, or else on disk."""
     if getattr(values, "ndim", None) not in (1, 2):
@@ -201,7 +228,10 @@ def stored_rows(values: Any, cluster: Cluster | None) -> Stored | None:
         return rows
     names = tuple(values.columns) if values.ndim == 2 and hasattr(values, "columns") else ()
     columns = names if all(isinstance(name, str) for name in names) else ()
-    chunks = values.to_delayed()
+    # Dask picks a way to shuffle by the current client.
+    with nullcontext() if client is None else client.as_current():
+        chunks = values.to_delayed()
+    shuffled = _check_order(chunks.flat[0] if hasattr(chunks, "flat") else chunks[0], values.ndim)
     grid = chunks if isinstance(chunks, np.ndarray) and chunks.ndim == 2 else zip(chunks)
     partitions = [dask.delayed(_as_rows, pure=True)(*row) for row in grid]
     if client is None:
@@ -209,4 +239,6 @@ def stored_rows(values: Any, cluster: Cluster | None) -> Stored | None:
     else:
         rows = Remote(cluster or Cluster(client), partitions, columns)
     known[key] = rows
+    if shuffled:
+        _SHUFFLED.add(rows)
     return rows

@@ -15,8 +15,9 @@ from bayescore._core.validation import check_count
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 60
 
+_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado")
 _LOCAL_SETTINGS = {
-    "logging": dict.fromkeys(("distributed", "distributed.client", "distributed.gc"), "critical"),
+    "logging": dict.fromkeys(_LOGGERS, "critical"),
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     # Nobody watches these, and they take a tenth of a core.
@@ -72,7 +73,7 @@ def check_client(client: Any) -> None:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Hold back Dask's logs, and undo what starting workers does to our environment."""
-    loggers = [logging.getLogger(name) for name in (*_LOCAL_SETTINGS["logging"], "tornado")]
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
     levels, environment = [logger.level for logger in loggers], dict(os.environ)
     for logger in loggers:
         logger.setLevel(logging.CRITICAL + 1)

@@ -42,7 +42,8 @@ class Pieces(Stored):
         if start < self._bounds[0] or stop > self._bounds[-1]:
             raise Wanted(self._number, start, stop)
         parts = [self._pieces[i][rows] for i, rows in overlaps(self._bounds, start, stop)]
-        return np.require(parts[0] if len(parts) == 1 else np.concatenate(parts), self.dtype, "AC")
+        joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.require(joined, self.dtype, ("A", "C"))
 
 
 def overlaps(bounds: list[int], start: int, stop: int) -> list[tuple[int, slice]]:
