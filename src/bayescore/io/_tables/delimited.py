@@ -133,7 +133,7 @@ class Delimited(Source):
         # Few rows begin as an empty one does, and only those are looked at.
         empty = np.isin(openings, list(f'{blanks}"\n'.encode()))
         if empty.any():
-            suspects = records.filter(empty)
+            suspects = records.filter(pa.array(empty))
             cell = "[" + "".join(rf"\x{ord(blank):02x}" for blank in blanks) + "]"
             cell += '|" *"' * self._quotes
             blank = pc.match_substring_regex(suspects, rf"^({cell})*\n$")
@@ -156,7 +156,7 @@ class Delimited(Source):
         if empty.any() and self.options.keep_empty_rows:
             records = pc.if_else(empty, self._delimiter * (self._width - 1) + "\n", records)
         elif empty.any():
-            skipped, records, lines = lines[empty], records.filter(~empty), lines[~empty]
+            skipped, records, lines = lines[empty], records.filter(pa.array(~empty)), lines[~empty]
             if self._last_line is None:
                 skipped = skipped[skipped > lines[0]] if len(lines) else skipped[:0]
             if self._gap is None and len(skipped) and not self.sequence:

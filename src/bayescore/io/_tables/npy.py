@@ -20,7 +20,7 @@ class Npy(Source):
         self.lasting = lasting
         try:
             array = np.load(path.resolve(), mmap_mode="r", allow_pickle=False)
-        except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
+        except (ValueError, EOFError, OverflowError, SyntaxError, SystemError, TokenError) as error:
             raise ValueError(f"{label} is damaged, or is no array of numbers: {error}") from None
         fields = array.dtype.names
         kinds = [array.dtype[field] for field in fields] if fields else [array.dtype]

@@ -86,7 +86,7 @@ class Text:
         errors = "strict" if encoding else "bayescore.cp1252"
         self._stream = io.TextIOWrapper(stream, encoding or "utf-8", errors)
         # Enough for any header, however small the blocks.
-        self.opening = self._ahead = self._read(2 * MAX_LINE_BYTES).removeprefix("\ufeff")
+        self.opening = self._ahead = self._read(2 * MAX_LINE_BYTES)
 
     def _read(self, size: int) -> str:
         try:
@@ -101,7 +101,8 @@ class Text:
             raise ValueError(
                 f"{self.label} is not a text table: it has zero bytes. Save it as CSV, in UTF-8."
             )
-        return text
+        # Files that were joined have byte-order marks in the middle too.
+        return text.replace("\ufeff", "")
 
     def read(self) -> str:
         """The next block, or "" at the end. Only a line that is over the limit is ever cut."""
