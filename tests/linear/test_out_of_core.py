@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from bayescore import selection
 from bayescore._core.stored import Mapped
 from bayescore.linear import BayesianGLM, BayesianLinearRegression, BayesianLogisticRegression
+from bayescore.linear._glm_rows import Surveyed
 from stored_rows import mapped, peak_memory, scans_by_pickle  # noqa: F401
 
 NAMES = tuple("abcdefghijkl")
@@ -100,7 +101,7 @@ def test_log_likelihood_in_parts_is_the_total_of_the_rows(kind, tmp_path):
     assert_allclose(found, logs.sum(), rtol=1e-12)
 
 
-def test_a_fit_over_many_blocks_matches_the_dense_laplace_formula(tmp_path):
+def test_a_long_fit_matches_the_dense_laplace_formula(tmp_path):
     _, X, y, extras = problem("poisson", 300_000, 2)
     model = BayesianGLM(prior_variance=2.0, fit_intercept=False)
     model.fit(mapped(tmp_path, X), mapped(tmp_path, y), **extras)
@@ -114,6 +115,20 @@ def test_a_fit_over_many_blocks_matches_the_dense_laplace_formula(tmp_path):
     assert_allclose(model.coef_, mode, rtol=1e-9)
     assert_allclose(model.covariance_, np.linalg.inv(hessian), rtol=1e-8)
     assert_allclose(model.log_evidence_, top - np.linalg.slogdet(2 * hessian)[1] / 2, rtol=1e-12)
+
+
+def test_a_start_from_a_sample_reaches_the_peak_in_fewer_passes(request, monkeypatch):
+    model, X, y, _ = problem("gaussian", 270_000, 2)
+    X[:, 1] = np.arange(len(y)) == 7  # constant in the sample
+    peak = BayesianLinearRegression(tol=1e-8).fit(X, y)
+    lengths = request.getfixturevalue("scans_by_pickle")
+    assert_allclose(model.fit(X, y).log_evidence_, peak.log_evidence_, rtol=0, atol=1e-3)
+    assert_allclose(model.noise_variance_, peak.noise_variance_, rtol=1e-4)
+    n_passes = lengths.count(len(y))
+    lengths.clear()
+    monkeypatch.setattr(Surveyed, "pilot", lambda *_: None)
+    model.fit(X, y)
+    assert n_passes < len(lengths)
 
 
 @pytest.mark.parametrize(("kind", "n_rows"), [("linear", 170_000), ("logistic", 270_000)])

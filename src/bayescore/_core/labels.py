@@ -62,10 +62,11 @@ def survey_labelled(
     statistics: Callable[[Block], Total],
     merge: Callable[[Total, Total], Total],
     workers: Workers,
-) -> tuple[Source, Total]:
+) -> tuple[Source, list[int], Total]:
     """Check X, y and sample_weight, and find ``classes_``, in one pass that also takes a total.
 
-    The targets of the source are the labels' places in ``classes_``.
+    The targets of the source are the labels' places in ``classes_``. The counts are those of
+    ``Source.survey``.
     """
     source, labels = open_labelled(estimator, *arguments, reset=True)
     if not isinstance(labels, Stored):
@@ -79,13 +80,14 @@ def survey_labelled(
                 check_classification_targets(own)  # refuses them
         return np.unique(own[block.weight > 0]), statistics(block.weighted())
 
-    _, (classes, total) = source.survey(
+    counts, (classes, total) = source.survey(
         look, lambda a, b: (np.union1d(a[0], b[0]), merge(a[1], b[1])), workers
     )
     if len(classes) == 1:
         _refuse_one_class(classes[0])
     estimator.classes_ = classes
-    return replace(source, y=Derived(labels, partial(_places, classes), (), np.float64)), total
+    places = Derived(labels, partial(_places, classes), (), np.float64)
+    return replace(source, y=places), counts, total
 
 
 def check_labelled_rows(

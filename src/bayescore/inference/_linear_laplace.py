@@ -209,18 +209,20 @@ class LinearLaplace:
         return self.gaussian.solve(self.restart.sums.gradient - pull)
 
 
-def linear_laplace(rows: LinearRows, prior: Design, start: Restart | None = None) -> LinearLaplace:
-    """``start`` is the ``restart`` of a fit to the same rows. It is used if it helps."""
+def linear_laplace(
+    rows: LinearRows, prior: Design, start: Restart | np.ndarray | None = None
+) -> LinearLaplace:
+    """``start`` is the ``restart`` of a fit to the same rows, or a point. It is only a hint."""
     likelihood, zero = rows.likelihood, prior.zero()
     bounded = likelihood.bounding_curvature(np.empty(0), np.empty(0)) is not None
     sums: Sums | None
     if start is None:
         point, sums = zero, _look(rows, zero, bounded, constants=True)
         constant, at_zero = sums.constant, sums.value
-    elif start.variance == likelihood.variance and not bounded:
+    elif isinstance(start, Restart) and start.variance == likelihood.variance and not bounded:
         point, _, sums, constant, at_zero = start
     else:
-        point = start.point
+        point = start.point if isinstance(start, Restart) else start
         sums = _look(rows, point, bounded, step=point, compares=True, constants=True)
         constant, at_zero = sums.constant, sums.value - sums.gain
     if start is not None and not sums.value - prior.product(point, point, point) / 2 > at_zero:

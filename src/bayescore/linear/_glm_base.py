@@ -123,6 +123,9 @@ class BaseGLM(BaseEstimator):
         with Progress(self.verbose) as progress:
             search = Search(method, rows, 1 / variances, size, progress)
             point, ascent = np.zeros(2), None
+            if method is None and (pilot := table.pilot(width)):
+                sample = pilot.rows(self._scaled, self._level, n_classes, pool)
+                point = search.rehearse(sample, table.columns.weight, free, self.max_iter)
             try:
                 if any(free):
                     point = (ascent := search.climb(point, free, self.tol, self.max_iter)).point

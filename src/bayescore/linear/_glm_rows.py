@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from bayescore.likelihoods._likelihood import Likelihood, Typical
 from bayescore.likelihoods._named import check_fittable, named
 from bayescore.likelihoods._regression import Gamma, Gaussian, Poisson, StudentT
 
+_PILOT_ROWS = 2**15
+
 
 def scaled(centres: Vector, scales: Vector, intercept: bool, X: Matrix) -> Matrix:
     result = np.ones((len(X), X.shape[1] + intercept))
@@ -32,10 +35,21 @@ class Surveyed:
     """Checked rows. ``whole`` is False if counts are not all whole numbers."""
 
     source: Source
+    counts: list[int]
     columns: Moments
     likelihood: Likelihood
     typical: Typical
     whole: bool = True
+
+    def pilot(self, n_weights: float) -> Self | None:
+        """A sample, weighted to stand for all the rows, if they are so many that it saves time."""
+        size = max(_PILOT_ROWS, int(50 * n_weights))
+        if sum(self.counts) < 8 * size:
+            return None
+        picked = self.source.sample(self.counts, size, np.random.default_rng(0))
+        X, y, weight, extra = self.source.read(picked)
+        weight = weight * (self.columns.weight / weight.sum())
+        return replace(self, source=replace(self.source, X=X, y=y, weight=weight, extra=extra))
 
     def rows(
         self,
@@ -112,4 +126,6 @@ def survey(source: Source, name: str, likelihood: Likelihood, workers: Workers) 
     counts, (columns, targets, whole) = source.survey(
         statistics, lambda a, b: (a[0].merged(b[0]), a[1].merged(b[1]), a[2] and b[2]), workers
     )
-    return Surveyed(source, columns, likelihood, _typical(likelihood, targets, sample), whole)
+    return Surveyed(
+        source, counts, columns, likelihood, _typical(likelihood, targets, sample), whole
+    )

@@ -1,6 +1,8 @@
 """The ascent of a generalised linear model's evidence over its prior variances and its noise."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ Fit = Approximation | LinearLaplace
 _PRIOR_REACH, _NOISE_REACH = (1e-12, 1e8), (1e-12, 1e3)  # as multiples of their starts
 # Past this variance of a logit, the intercept's prior would pin a boundary to the columns' mean.
 _WIDEST_LINK = 1e3
+# The evidence is flat at small prior variances, so a sample must not lead the search there.
+_LEAST_FROM_PILOT = np.log(1e-4)
 
 
 def weights_of(fit: Fit) -> Weights:
@@ -46,6 +50,7 @@ class Search:
         self._noise = rows.likelihood.variance
         self._n_columns, self._progress = n_columns, progress
         self._restart: Any = None
+        self._weight: float | None = None  # of the rows, after a rehearsal
         if method is not None:
             self._X, self._targets = rows.read(slice(0, rows.n_rows))
 
@@ -62,6 +67,21 @@ class Search:
         self._restart = fit.restart
         self._progress.step(fit.log_evidence)
         return fit
+
+    def rehearse(
+        self, pilot: LinearRows, weight: float, free: tuple[bool, bool], max_iter: int
+    ) -> Vector:
+        """Find a point and a mode to start from on a sample, which saves most of the passes."""
+        search = Search(
+            None, replace(pilot, over=None), self._precision, self._n_columns, self._progress
+        )
+        point, self._weight, search._weight = np.zeros(2), weight, weight
+        # A sample can be singular where the whole table is not.
+        with suppress(np.linalg.LinAlgError):
+            if any(free):
+                point = search.climb(point, free, 1e-2, max_iter).point
+            self._restart = search.fit(point).point
+        return np.array([max(point[0], _LEAST_FROM_PILOT), point[1]])
 
     def climb(self, start: Vector, free: tuple[bool, bool], tol: float, max_iter: int) -> Ascent:
         def gradient(fit: Fit) -> Vector:
@@ -84,4 +104,11 @@ class Search:
             high = _WIDEST_LINK * (len(start) - 1)
         reaches = np.log([(low, high), _NOISE_REACH]) * np.array(free)[:, None]
         box = reaches.repeat([len(start) - 1, 1], axis=0).T
-        return maximize(objective, start, box, tolerance=tol, max_iter=max_iter)
+        curvature = None
+        if self._weight is not None:
+            # Near the peak, a weight adds about a half to the prior's, and a row to the noise's.
+            shared = np.full(len(start) - 1, self._n_columns / (len(start) - 1))
+            curvature = np.diag(np.append(shared, self._weight) / 2)
+        return maximize(
+            objective, start, box, tolerance=tol, max_iter=max_iter, curvature=curvature
+        )

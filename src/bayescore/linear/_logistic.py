@@ -123,7 +123,7 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
         """
         self._check_options()
         with all_or_nothing(self), workers(self.n_jobs) as pool:
-            source, columns = survey_labelled(
+            source, counts, columns = survey_labelled(
                 self, (X, y, sample_weight), _columns, Moments.merged, pool
             )
             n_classes, self._name = len(self.classes_), self.likelihood
@@ -132,7 +132,7 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
                     f"Only binary classification is supported with {option}, and y has "
                     f"{n_classes} classes. Leave that option at its default."
                 )
-            table = Surveyed(source, columns, self._likelihood(), Typical(0.0, 1.0))
+            table = Surveyed(source, counts, columns, self._likelihood(), Typical(0.0, 1.0))
             self._fit(table, *_METHODS[self.inference], pool, n_classes=n_classes * (n_classes > 2))
         warn_unless_converged(self, "it")
         return self
