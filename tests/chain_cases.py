@@ -74,7 +74,7 @@ def files_at_kills(run, path, monkeypatch, every):
         patch.setattr(_pace, "CALL_SECONDS", 0.0)
         patch.setattr(_course, "PIECE_SECONDS", 0.0)
         patch.setattr(os, "fsync", lambda handle: None)
-        patch.setattr(Checkpoint, "due", lambda *_, **__: next(calls) % every >= every - 2)
+        patch.setattr(Checkpoint, "due", lambda *_, **__: next(calls) % every == every - 1)
         patch.setattr(Checkpoint, "commit", copied)
         return run(checkpoint=path), files
 

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayescore
-from bayescore import mcmc
+from bayescore import evidence, mcmc
 from bayescore._core.checkpoint_file import Checkpoint
 from bayescore.mcmc import _checkpoints
 from chain_cases import (
@@ -48,6 +48,11 @@ def test_a_run_goes_on_from_any_commit_to_the_same_bits(name, path, monkeypatch)
 
 def test_threads_share_a_checkpoint(path, monkeypatch):
     assert_resumes(partial(RUNS["slice"], random_state=1, n_jobs=2), path, monkeypatch, 23)
+
+
+def test_the_evidence_by_tempering_keeps_its_chains(path):
+    run = partial(evidence.tempered, glm(), n_temperatures=4, checkpoint=path, **SHORT)
+    assert run().log_evidence == run().log_evidence
 
 
 def test_resume_takes_a_checkpoint_and_carries_on_a_restored_trace(path, monkeypatch):
@@ -95,7 +100,7 @@ def test_no_work_is_done_twice_and_no_draw_written_twice(path, monkeypatch):
         calls.clear()
         run(random_state=0, checkpoint=path)
         costs.append(len(calls))
-    assert all(np.diff(costs[:-1]) < -90)  # a commit came every 99 steps
+    assert all(np.diff(costs[:-1]) < -90)  # a commit came every 100 steps
     assert costs[-1] < 5
 
 

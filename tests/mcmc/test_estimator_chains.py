@@ -16,7 +16,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::bayescore.mcmc.SamplingWarning"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
 ]
-SHORT = {"n_draws": 3, "n_warmup": 2, "n_chains": 1, "thin": 2, "random_state": 0}
+SHORT = {"n_draws": 2, "n_warmup": 2, "n_chains": 1, "thin": 2, "random_state": 0}
 ROWS = np.random.default_rng(0).normal(size=(30, 2)) + 4 * (np.arange(30) % 2)[:, None]
 GAPPY = np.where(np.arange(60).reshape(30, 2) % 11 == 3, np.nan, ROWS)
 COUNTS = np.abs(ROWS).round()
@@ -25,6 +25,11 @@ COUNTS = np.abs(ROWS).round()
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.checkpoint"
+
+
+@pytest.fixture(autouse=True)
+def two_chains_of_hyperparameters(monkeypatch):
+    monkeypatch.setattr("bayescore.gp._integration._N_CHAINS", 2)
 
 
 def hmm_run(name):
@@ -37,7 +42,7 @@ def hmm_run(name):
 
 @each_case
 def test_an_hmms_draws_go_on(name, path, monkeypatch):
-    assert_resumes(hmm_run(name), path, monkeypatch, 2)
+    assert_resumes(hmm_run(name), path, monkeypatch, 1)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +55,7 @@ def test_an_hmms_draws_go_on(name, path, monkeypatch):
 )
 def test_a_mixtures_draws_go_on(model, X, path, monkeypatch):
     model.set_params(random_state=0).fit(X)
-    assert_resumes(partial(model.sample_posterior, X, **SHORT), path, monkeypatch, 2)
+    assert_resumes(partial(model.sample_posterior, X, **SHORT), path, monkeypatch, 1)
 
 
 def test_other_data_options_or_fitted_values_are_refused(path):
@@ -100,7 +105,7 @@ def assert_same_fit(model, expected):
 
 @pytest.mark.parametrize(
     ("fit", "every", "owner", "step"),
-    [(process, 2, _partitions, "count_moves"), (classifier, 20, _Density, "gradient")],
+    [(process, 1, _partitions, "count_moves"), (classifier, 10, _Density, "gradient")],
 )
 def test_a_batch_fits_chains_go_on_and_spread(fit, every, owner, step, client, path, monkeypatch):
     calls, honest = [], getattr(owner, step)

@@ -1,6 +1,7 @@
 """Chains in a checkpoint file. See docs/mcmc.md."""
 
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from bayescore.mcmc._target import Target
 FORMAT_VERSION = 1
 
 _NO_EFFECT = ("checkpoint", "client", "n_jobs", "verbose")  # on the draws
+_GATHERING_SECONDS = 0.25  # that a commit waits for the other moving groups' places
 _ROUNDING = 1e-11  # what another processor may change in a density, relative to its size
 
 
@@ -84,9 +86,12 @@ class Logbook:
 
     def __init__(self, file: Checkpoint, prefix: str, course: Course) -> None:
         self._file, self._prefix, self._course = file, prefix, course
-        self._lock, self._n_commits = threading.Lock(), 0
-        # For each group: the draws in the file, its entries, and the commits before the last one.
-        self._n_kept, self._n_entries, self._seen = ([0] * len(course.groups) for _ in range(3))
+        self._lock = threading.Lock()
+        self._n_kept, self._n_entries = [0] * len(course.groups), [0] * len(course.groups)
+        # The groups under way. While a commit is due, those that it waits for, and until when.
+        self._moving: set[int] = set()
+        self._awaited: set[int] = set()
+        self._deadline: float | None = None
 
     def _get(self, name: str) -> Any:
         return self._file.get(self._prefix + name)
@@ -145,9 +150,18 @@ class Logbook:
             for name, values in stats.items():
                 values[rows] = batch[1][name]
 
+    def _gathering(self) -> float | None:
+        """The time by which a commit that is due must be made."""
+        if self._deadline is None and self._file.due():
+            self._awaited, self._deadline = set(self._moving), time.monotonic() + _GATHERING_SECONDS
+        return self._deadline
+
     def wants(self, number: int) -> bool:
-        """Whether a commit is due, or there has been one since this group's last entry."""
-        return self._seen[number] < self._n_commits or self._file.due()
+        """Whether a commit is waiting for this group's place."""
+        with self._lock:
+            self._moving.add(number)
+            deadline = self._gathering()
+            return deadline is not None and (number in self._awaited or time.monotonic() > deadline)
 
     def enter(self, number: int, place: Place, output: Batch) -> None:
         """Add a group's place, and its new draws. They reach the disk with the next commit."""
@@ -168,7 +182,10 @@ class Logbook:
                 f"{number}/place", place
             )  # last, so that Ctrl-C leaves none without its draws
             self._n_kept[number] = stop
-            if self._file.due():
+            deadline = self._gathering()
+            self._awaited.discard(number)
+            if stop == self._course.n_draws:
+                self._moving.discard(number)
+            if deadline is not None and (not self._awaited or time.monotonic() > deadline):
                 self._file.commit()
-                self._n_commits += 1
-            self._seen[number] = self._n_commits
+                self._deadline = None

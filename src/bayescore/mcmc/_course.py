@@ -59,7 +59,7 @@ class Course:
 
     def room(self, n_chains: int, n_draws: int) -> Batch:
         shape, records = (n_chains, n_draws), self.kernel.records(self.options).items()
-        stats = {name: np.empty(shape + each, kind) for name, (each, kind) in records}
+        stats: Arrays = {name: np.empty(shape + each, kind) for name, (each, kind) in records}
         return np.empty((*shape, self.sampled.layout.limits.shape[1])), stats
 
     def travel(
@@ -137,5 +137,5 @@ class Course:
                     "pickle, which a LowLevelCallable, a lock or an open file does not. Change "
                     "them, or drop client= and use n_jobs."
                 ) from None
-            for number, result in zip(going, results, strict=True):
-                yield number, *result
+            for number, (place, batches) in zip(going, results, strict=True):
+                yield number, place, batches

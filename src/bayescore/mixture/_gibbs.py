@@ -97,16 +97,17 @@ def _with_whole_weights(table: Table) -> Table:
     """Rows with gaps are repeated, as each copy draws its own values for them."""
     if table.weight is None:
         return table
-    if (bad := (table.weight % 1 > 0) | (table.weight > 2.0**53)).any():
+    weight = np.asarray(table.weight)
+    if (bad := (weight % 1 > 0) | (weight > 2.0**53)).any():
         raise ValueError(
-            f"sample_weight must hold whole numbers for Gibbs sampling; got {table.weight[bad][0]} "
+            f"sample_weight must hold whole numbers for Gibbs sampling; got {weight[bad][0]} "
             f"at row {table.row_number(int(bad.argmax()))}. Round it."
         )
     if not table.has_gaps:
         return table
     size = table.total_weight * (table.n_columns + 3)
     require_memory(size, "Repeating rows that have gaps", "Lower sample_weight.")
-    copies = np.arange(table.n_rows).repeat(table.weight.astype(np.intp))
+    copies = np.arange(table.n_rows).repeat(weight.astype(np.intp))
     return replace(table.take(copies), weight=None)
 
 
