@@ -7,7 +7,6 @@
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,8 @@ FIRST_SIZE = 64
 PAYING_GAIN = 2e-3
 _ROWS_PER_POINT = 8
 _MOST_COUNT = 2.5
+# In nats. After a pass over a long table, solving for the noise costs next to nothing.
+_LAST_NOISE_GAIN = 1e-3
 _SAMPLE_CELLS = 2**24
 
 
@@ -51,11 +52,10 @@ class Plan:
         usual = min(SAMPLE_ROWS, _SAMPLE_CELLS // n_columns)
         return max(usual, _ROWS_PER_POINT * self.size, self.n_learning_rows or 0, self.n_candidates)
 
-    def tolerance(self, rows: Any, size: int) -> float:
+    def tolerance(self, rows: Rows, size: int) -> float:
         """In nats. Unless it is given, it is tight where passes are cheap."""
         tol = self.tol or float(np.clip(1e-13 * len(rows) * size**2, 1e-6, 5e-3))
-        weight = rows.survey.targets.weight if isinstance(rows, LongTable) else rows.weight.sum()
-        return tol * float(weight)
+        return tol * float(rows.weight.sum())
 
 
 @dataclass
@@ -120,7 +120,9 @@ class Learner:
                 final=final,
             )
             if self._solves_noise:
-                tolerance = self.plan.tolerance(rows, len(points)) / 100
+                tolerance = _LAST_NOISE_GAIN
+                if isinstance(rows, Rows):
+                    tolerance = self.plan.tolerance(rows, len(points)) / 100
                 evidence.fit_noise(space.limits[:, -1], tolerance)
             self._last, self._last_key = evidence, key
         return self._last

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bayescore._core.rows import Rows, as_table
+from bayescore._core.rows import as_table, digest
 from bayescore._core.validation import per_row
 from bayescore._core.workers import blocks
 from bayescore.inference._sparse_table import SparseTable
@@ -25,7 +25,7 @@ def _table_fingerprints(values: np.ndarray, weight: Any) -> Iterator[str]:
     seen = table.informative()
     yield seen.fingerprint()
     counts = np.repeat(np.ones(seen.n_rows) if seen.weight is None else seen.weight, table.width)
-    yield Rows(seen.values, seen.values.ravel(), counts, counts).fingerprint()
+    yield digest([np.asarray(seen.values), counts])
     yield SparseTable(sparse.csr_array(seen.values), 0, seen.weight).fingerprint()
 
 
@@ -41,9 +41,9 @@ def is_fitted_to(each: Candidate, data: Any, sample_weight: ArrayLike | None = N
     if each.is_classifier:
         counts = per_row("sample_weight", sample_weight, n_rows, 1.0)
         codes = class_places(model.classes_, data)[:, None]
-        digest = seen_fingerprint([codes], counts)
-        separately = hashlib.sha256(f"one-vs-rest {digest}".encode()).hexdigest()
-        return bool({digest, separately} & each.fingerprints)
+        together = seen_fingerprint([codes], counts)
+        separately = hashlib.sha256(f"one-vs-rest {together}".encode()).hexdigest()
+        return bool({together, separately} & each.fingerprints)
     if sparse.issparse(data):
         stored = sparse.csr_array(data, copy=True)
         stored.sum_duplicates()
