@@ -48,7 +48,7 @@ def mixture(model: Any, X: Any, sample_weight: Any = None) -> Source:
 def latent(model: Any, X: Any, sample_weight: Any = None) -> Source:
     total, table = model._total(X, sample_weight)
     _check_same(model, table.source.fingerprint())
-    return _Likelihood(model, total, table.useful_weights.sum(), model._n_free())
+    return _Likelihood(model, total, table.useful_weight, model._n_free())
 
 
 def experts(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Source:
