@@ -143,8 +143,7 @@ def run(arguments: argparse.Namespace) -> None:
     if np.ndim(options.get("frequencies", ())) == 0 and options["frequencies"] is not None:
         options["frequencies"] = [options["frequencies"]]
     table, names, label, sequence = _read(arguments)
-    wording = Wording([*arguments.flags, "times"], label, table.place, names)
-    wording.target = names[0] if len(names) == 1 else ""
+    wording = Wording([*arguments.flags, "times"], label, table.place, names, names)
     output = output_table(arguments)
 
     def search(rows: slice) -> Any:

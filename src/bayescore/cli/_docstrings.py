@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -52,9 +53,14 @@ def _entries(documented: Any) -> Iterator[tuple[str, str, str]]:
                 yield name, form.removesuffix(", optional"), plain(body)
 
 
+@cache
+def _all_entries(documented: Any) -> list[tuple[str, str, str]]:
+    return [each for source in _sources(documented) for each in _entries(source)]
+
+
 def describe(documented: Any, name: str, *, with_form: bool = True) -> str:
     """A parameter's meaning, after its choices or its shape if it has them."""
-    found = [each for source in _sources(documented) for each in _entries(source)]
+    found = _all_entries(documented)
     forms = [form for key, form, _ in found if key == name]
     usual = _COMMON.get(name, "")
     if name.endswith("_init") and name != "n_init":

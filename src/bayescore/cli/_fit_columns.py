@@ -65,8 +65,10 @@ def choose_roles(model: Any, source: Source, arguments: argparse.Namespace) -> S
         besides = " besides the target" * bool(targets) + " and no covariate" * bool(covariates)
         fault = f"{repeated[0]!r} is given twice" if repeated else f"{source.label} has none left"
         raise ValueError(f"The inputs must be one or more columns{besides}, each once; {fault}.")
-    if traits.is_network(model) and targets and not set(targets) <= set(map(source.find, inputs)):
-        raise ValueError(f"--target {targets[0]} must be one of the network's variables.")
+    if traits.is_network(model) and targets:
+        targets = [name for name in inputs if source.find(name) in targets]
+        if not targets:
+            raise ValueError(f"--target {arguments.target} must be one of the network's variables.")
     for name in arguments.categorical or ():
         if source.find(name) in per_row.values() or (
             source.find(name) in targets and traits.is_regressor(model)

@@ -24,7 +24,7 @@ from bayescore.cli._fit_columns import (
 from bayescore.cli._models import MODELS, kind
 from bayescore.cli._options import given_options
 from bayescore.cli._report import aligned, on_terminal, print_json
-from bayescore.cli._schema import Schema
+from bayescore.cli._schema import Schema, features
 from bayescore.cli._tables import check_output, counting, open_table, warn_of_empty_rows
 from bayescore.cli._wording import Wording
 from bayescore.io._tables import Table, spool
@@ -34,7 +34,7 @@ def _read(model: Any, arguments: argparse.Namespace, wording: Wording) -> tuple[
     with open_table(arguments, named_columns(arguments)) as source, counting("reading") as count:
         roles = choose_roles(model, source, arguments)
         wording.source = source.label
-        wording.target = ", ".join(each.name for each in roles.targets)
+        wording.targets = [each.name for each in roles.targets]
         names = [each.name for each in roles.inputs]
         with wording.applied():
             strings = kernel_strings(getattr(model, "kernel", None), names, len(names))
@@ -114,11 +114,12 @@ def _name_classes(model: Any, schema: Schema) -> None:
 
 def _summary(model: Any, table: Table, schema: Schema) -> dict[str, Any]:
     noise = getattr(model, "noise_variance_", None) if traits.is_regressor(model) else None
+    texts = schema.inputs + schema.covariates
     return {
         "rows": len(table),
         "sequences": None if table.lengths is None else len(table.lengths),
         "inputs": [each.name for each in schema.inputs],
-        "categories": {c.name: len(c.categories) for c in schema.columns if c.categories} or None,
+        "categories": {c.name: len(c.categories) for c in texts if c.categories} or None,
         "covariates": [each.name for each in schema.covariates] or None,
         "classes": getattr(model, "classes_", None),
         "active_points": getattr(model, "n_active_", None),
@@ -138,6 +139,8 @@ def _print_summary(facts: dict[str, Any], seconds: float) -> None:
         lines["noise_sd"] = [f"{each:.4g}" for each in np.ravel(facts["noise_sd"])]
     if facts["log_evidence"] is not None:
         lines["log_evidence"] = f"{facts['log_evidence']:,.2f} ({evidence_kind})"
+    elif evidence_kind:
+        lines["evidence"] = evidence_kind
     if converged is not None and not np.all(converged):
         lines["converged"] = False
     lines["time"] = f"{seconds:.1f} s"
@@ -163,6 +166,7 @@ def fit_and_save(arguments: argparse.Namespace) -> None:
         _require_values(model, table, schema)
         with wording.applied():
             wording.place, wording.inputs = table.place, schema.input_names
+            wording.covariates = features(schema.covariates)
             adapt_options(model, schema, options)
             X, y, rest = _data(model, table, schema)
             if watched := hasattr(model, "verbose") and "verbose" not in options:
@@ -173,6 +177,8 @@ def fit_and_save(arguments: argparse.Namespace) -> None:
         if watched:
             model.verbose = False
         _name_classes(model, schema)
+        if traits.is_network(model):
+            schema.inputs = [each for each in schema.inputs if each.name in model.variables]
         schema.keep_in(model)
         save(model, arguments.output)
         facts = _summary(model, table, schema)

@@ -111,7 +111,7 @@ class Schema:
     def keep_in(self, model: Any) -> None:
         """Give a fitted model this schema, and the names that Python checks a data frame by."""
         setattr(model, ATTRIBUTE, self.plain())
-        if not _names_its_own_inputs(model):
+        if not (traits.is_network(model) or reads_items(model)):
             model.feature_names_in_ = np.array(self.input_names, object)
         if self.covariates:
             model.covariate_names_in_ = np.array(features(self.covariates), object)
@@ -133,13 +133,11 @@ class Schema:
                 "The model's record of its columns is damaged. Fit it again."
             ) from None
         names = list(getattr(model, "feature_names_in_", ()))
-        return schema if _names_its_own_inputs(model) or names == schema.input_names else None
+        if traits.is_network(model):
+            return schema if set(schema.input_names) <= set(names) else None
+        return schema if reads_items(model) or names == schema.input_names else None
 
 
 def reads_items(model: Any) -> bool:
     """Whether a fitted model is a tagger of feature dicts, and not of a matrix."""
     return traits.is_tagger(model) and model._vocabulary is not None
-
-
-def _names_its_own_inputs(model: Any) -> bool:
-    return traits.is_network(model) or reads_items(model)

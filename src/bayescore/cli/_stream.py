@@ -1,5 +1,6 @@
 """A table as a saved model takes it: a block of rows, or of whole sequences, at a time."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,13 +13,14 @@ from bayescore.cli import _traits as traits
 from bayescore.cli._encoding import as_inputs, as_matrix
 from bayescore.cli._fit_columns import kernel_strings
 from bayescore.cli._saved import PER_ROW, inner
-from bayescore.cli._schema import Column, Schema, reads_items
+from bayescore.cli._schema import Column, Schema, features, reads_items
 from bayescore.cli._tables import counting
-from bayescore.cli._wording import Wording
+from bayescore.cli._wording import InputError, Wording
 from bayescore.io._tables import Source, Table, read_blocks, spool
 
 BLOCK_ROWS = 2**16
 _BLOCK_CELLS = 2**21
+_NEW_CATEGORY = re.compile(r"(.* is not among the known categories.*) Mend it", re.DOTALL)
 
 
 @dataclass
@@ -83,9 +85,13 @@ class Stream:
         self._mix = self._lenient and not traits.takes_gaps(self._model)
         self._names = [each.name for each in schema.columns]
         self._size = min(max(_BLOCK_CELLS // len(schema.input_names), 256), BLOCK_ROWS)
-        flags = ["covariates", "sample_weight", *PER_ROW]
-        target = ", ".join(each.name for each in schema.targets)
-        self.wording = Wording(flags, source.label, None, schema.input_names, target)
+        self.wording = Wording(
+            ["covariates", "sample_weight", *PER_ROW, *self._model.get_params(deep=False)],
+            source.label,
+            inputs=schema.input_names,
+            targets=[each.name for each in schema.targets],
+            covariates=features(schema.covariates),
+        )
 
     def _is_open(self, column: Column) -> bool:
         """Whether a kernel reads the column's strings, of which any may come."""
@@ -105,13 +111,25 @@ class Stream:
         return names + [name for name in schema.per_row.values() if isinstance(name, str)]
 
     @contextmanager
+    def _own_remedy(self) -> Iterator[None]:
+        """The reader would have a new category called missing, which few models allow."""
+        try:
+            yield
+        except ValueError as error:
+            if not (found := _NEW_CATEGORY.match(str(error))):
+                raise
+            is_input = all(f"column {c.name!r}:" not in found[1] for c in self.schema.targets)
+            remedy = "Mend it, or give --ignore-unknown." if is_input else "Mend it."
+            raise InputError(f"{found[1]} {remedy}") from None
+
+    @contextmanager
     def spooled(self) -> Iterator[Table]:
         source = self._source
         strings = [each.name for each in self.schema.inputs if self._is_open(each)]
         source.options = replace(
             source.options, categorical=(*source.options.categorical, *strings)
         )
-        with counting("reading") as count:
+        with self._own_remedy(), counting("reading") as count:
             table = spool(
                 source,
                 self._names,
@@ -160,10 +178,12 @@ class Stream:
                     use(part)
                     count(len(part))
 
-        if not (traits.is_sequential(self._model) or self._strings):
-            return run(self._from_source(), None)
-        with self.spooled() as table:
-            run(self._from_table(table), len(table))
+        if traits.is_sequential(self._model) or self._strings:
+            with self.spooled() as table:
+                run(self._from_table(table), len(table))
+        else:
+            with self._own_remedy():
+                run(self._from_source(), None)
 
     def values(self, part: Part, columns: list[Column]) -> np.ndarray:
         places = {name: j for j, name in enumerate(self._names)}

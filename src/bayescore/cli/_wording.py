@@ -5,17 +5,24 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 # What the user wrote, or named, is in quotes and stays as it is.
 _QUOTED = re.compile(r"""((?<!\w)'[^']*'|"[^"]*")""")
-_ROW = re.compile(r"(?:(?<=\bat )|(?<=\bin )|(?<=\bfrom ))row (\d+(?:,\d{3})*)")
+_ROW = re.compile(r"(?:(?<=\bat )(?:row|step|index)|(?<=\b(?:in|by) )row|^Row) (\d+)(?!\d| of [a-xz])")
+_COLUMN = re.compile(r"\b([Cc]olumn) (\d+)\b( of (?:X|y|covariates)\b)?")
+_DATA = re.compile(r"(?<![\w\-./])(X|y)(?![\w=(\[/-]|\.\w)")
 _PHRASES = {
-    "Make it NaN if it is missing": "Leave the cell empty if it is missing",
-    "Make it NaN or None if it is missing": "Leave the cell empty if it is missing",
-    "or NaN if missing": "or empty if missing",
-    " has NaN at ": " has no value at ",
-    " has nan at ": " has no value at ",
+    r" \(index \d+ of sequence \d+\)": "",
+    r"Make it NaN( or None)? if it is missing": "Leave the cell empty if it is missing",
+    r"or NaN (if|where) missing": r"or nothing \1 missing",
+    r" has NaN at ": " has no value at ",
+    r"that are not NaN": "that are not missing",
+    r"^Unknown label type: continuous.*": "y has fractions, which are no labels. Fit a regression, "
+    "or name the column in --categorical.",
 }
+# Where an option's name can be nothing else: a message otherwise starts with a capital.
+_AS_OPTION = r"(^|\. |\((?=\w+ was )|\b(?:[Ss]et|[Gg]ive|[Rr]aise|[Ll]ower|others as) )"
 
 
 class InputError(ValueError):
@@ -35,7 +42,7 @@ def in_flags(text: str, names: Collection[str]) -> str:
     """Spell parameters as flags. One that is also an English word needs a sign that it is meant."""
 
     def change(part: str) -> str:
-        for name in names:
+        for name in (name for name in names if name in part):
             own = rf"(?<![\w\-./(]){name}"
             part = re.sub(rf"{own}=True\b", flag(name), part)
             part = re.sub(rf"{own}=False\b", flag(f"no_{name}"), part)
@@ -44,7 +51,7 @@ def in_flags(text: str, names: Collection[str]) -> str:
             if "_" in name or name in ("tol", "df"):
                 part = re.sub(rf"{own}(?![\w\[/-]|\.\w)", flag(name), part)
             else:
-                part = re.sub(rf"(?:^|(?<=\. )){name}(?= (must|has|lists)\b)", flag(name), part)
+                part = re.sub(rf"{_AS_OPTION}{name}(?=[ ,]|\.$)", rf"\1{flag(name)}", part)
         return part
 
     return _outside_quotes(text, change)
@@ -58,37 +65,42 @@ class Wording:
     source: str = "the table"
     place: Callable[[int], str] | None = None
     inputs: Sequence[str] = ()
-    target: str = ""
+    targets: Sequence[str] = ()
+    covariates: Sequence[str] = ()
     first: int = 0
 
     def _row(self, match: re.Match[str]) -> str:
         try:
-            place = self.place(self.first + int(match[1].replace(",", ""))) if self.place else None
+            place = self.place(self.first + int(match[1])) if self.place else None
         except IndexError:
             place = None
-        # The message has named the file already.
-        return place.removeprefix(f"{self.source}, ") if place else match[0]
+        if place is None:
+            return match[0]
+        if not place.startswith(f"{self.source}, "):
+            return place  # a file in a folder
+        place = place.removeprefix(f"{self.source}, ")
+        return place.capitalize() if match[0].startswith("Row") else place
 
     def _column(self, match: re.Match[str]) -> str:
-        known = int(match[2]) < len(self.inputs)
-        return f"{match[1]} {self.inputs[int(match[2])]!r}" if known else match[0]
+        names = {" of covariates": self.covariates, " of y": self.targets}.get(match[3], self.inputs)
+        if int(match[2]) >= len(names):
+            return match[0]
+        return f"{match[1]} {names[int(match[2])]!r}{' of X' * bool(match[3])}"
 
     def _subject(self, match: re.Match[str]) -> str:
-        if match[0] == "y" and self.target:
-            return f"column {self.target!r} of {self.source}"
+        if match[0] == "y" and len(self.targets) == 1:
+            return f"column {self.targets[0]!r} of {self.source}"
         return self.source
 
     def __call__(self, message: object) -> str:
         text = str(message)
         for phrase, plainer in _PHRASES.items():
-            text = text.replace(phrase, plainer)
+            text = re.sub(phrase, plainer, text)
 
-        def change(part: str) -> str:
-            part = re.sub(r"\b([Cc]olumn) (\d+)\b(?! of covariates)", self._column, part)
-            return re.sub(r"(?<![\w\-./])(X|y)(?![\w=(\[/-]|\.\w)", self._subject, part)
-
-        text = _outside_quotes(in_flags(text, self.flags), change)
-        return _outside_quotes(text, lambda part: _ROW.sub(self._row, part))
+        text = in_flags(text, self.flags)
+        for pattern, change in ((_ROW, self._row), (_COLUMN, self._column), (_DATA, self._subject)):
+            text = _outside_quotes(text, partial(pattern.sub, change))
+        return text
 
     @contextmanager
     def applied(self) -> Iterator[None]:
