@@ -6,19 +6,25 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from cli_cases import LENGTHS, facts, frame, succeed, table
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
 
 import bayescore
 from bayescore.cli._docstrings import describe
 from bayescore.cli._models import GROUPS, MODELS, WITHOUT_COMMAND
+from cli_cases import LENGTHS, facts, frame, succeed, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 QUICK = {"n_init": 1, "max_iter": 3, "random_state": 0, "n_components": 2, "n_jobs": 1}
 OPTIONS = {
-    "dirichlet-process": {"n_draws": 8, "n_warmup": 8, "n_chains": 2, "n_kept": 2, "n_particles": 8},
+    "dirichlet-process": {
+        "n_draws": 8,
+        "n_warmup": 8,
+        "n_chains": 2,
+        "n_kept": 2,
+        "n_particles": 8,
+    },
     "sparse-gp": {"n_active": 8},
     "sparse-gp-classifier": {"n_active": 8},
     "bayesian-network": {"parents": {"q": ["p"]}},

@@ -69,18 +69,18 @@ def _read(arguments: argparse.Namespace) -> tuple[Table, list[str], str, str | N
     listed = [*(arguments.columns or ()), *(arguments.exclude or ())]
     with open_table(arguments, apart + listed) as source, counting("reading") as count:
         names = list(dict.fromkeys(map(source.find, arguments.columns or ())))
-        names = names or source.others(apart + listed)
+        sequence = source.find(arguments.sequence) if arguments.sequence else source.sequence
+        names = names or source.others([*apart, *listed, *filter(None, [sequence])])
         if not names or set(names) & set(map(source.find, apart)):
             raise ValueError("The series must be one or more columns besides the times and ids.")
         table = spool(
             source,
             names + ([] if arguments.times is None else [source.find(arguments.times)]),
-            sequence=arguments.sequence,
+            sequence=sequence,
             progress=count,
         )
     if arguments.times is None:
         warn_of_empty_rows(source, "The rows around them count as neighbours.")
-    sequence = None if arguments.sequence is None else source.find(arguments.sequence)
     return table, names, source.label, sequence
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from bayescore._core.columns import positions
 from bayescore.cli import _traits as traits
 from bayescore.cli._schema import Column, Schema, features
-from bayescore.cli._tables import column_or_number, has_column, split_names
+from bayescore.cli._tables import column_or_number, has_column, is_fasta, split_names
 from bayescore.cli._wording import InputError, flag
 from bayescore.io._tables import Source, Table
 
@@ -46,7 +46,7 @@ def choose_roles(model: Any, source: Source, arguments: argparse.Namespace) -> S
     given = {name: getattr(arguments, name) for name in traits.row_arguments(model)}
     given = {name: text for name, text in given.items() if isinstance(text, str)}
     per_row = {name: column_or_number(source, text) for name, text in given.items()}
-    if source.sequence and not traits.is_sequential(model):
+    if is_fasta(source) and not traits.is_sequential(model):
         raise ValueError(f"{source.label} holds sequences of letters. Fit a categorical-hmm.")
     sequence = source.sequence if arguments.sequence is None else source.find(arguments.sequence)
     ids = list(dict.fromkeys(map(source.find, arguments.id or ())))

@@ -25,12 +25,9 @@ def _reader(annotation: Any) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(str(error)) from None
         if get_origin(annotation) is Collection and isinstance(value, str):
             return (value,) if value else ()
-        # "none" may be one of the choices.
-        if isinstance(value, bool | None) and annotation is str:
-            return text
         return value
 
-    return read
+    return str if annotation is str else read
 
 
 def add_options(

@@ -17,6 +17,7 @@ from bayescore.cli._tables import (
     add_table_argument,
     column_or_number,
     has_column,
+    is_fasta,
 )
 from bayescore.cli._wording import flag, in_flags
 from bayescore.io._tables import Source
@@ -108,7 +109,7 @@ def _python_inputs(model: Any, source: Source, given: list[str], taken: list[str
         return [_network_column(model, each) for each in model.variables if each not in hidden]
     if reads_items(model):
         return _item_columns(model, given or source.others(taken))
-    if source.sequence and traits.takes_symbols(model):
+    if is_fasta(source) and traits.takes_symbols(model):
         if np.shape(getattr(model, "emissionprob_", ()))[-1:] != (4,):
             raise ValueError("The model knows no letters, and has not the four symbols of ACGT.")
         return [replace(text_column("symbol", "ACGT"), encoding="values")]
@@ -219,7 +220,7 @@ def match_columns(model: Any, source: Source, arguments: argparse.Namespace) -> 
             ]
         if not inputs:
             raise ValueError(f"No column of {source.label} is left as evidence for the network.")
-    elif source.sequence and len(inputs) == 1:
+    elif is_fasta(source) and len(inputs) == 1:
         inputs = _renamed(inputs, ["symbol"], "--columns")
     elif not reads_items(core):
         inputs = _renamed(inputs, arguments.columns, "--columns")

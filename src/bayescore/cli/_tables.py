@@ -19,6 +19,7 @@ _METAVARS = {
     "delimiter": "MARK",
     "decimal": "MARK",
     "thousands": "MARK",
+    "quote": "MARK",
     "encoding": "NAME",
     "date_format": "FORMAT",
     "scratch": "FOLDER",
@@ -88,6 +89,10 @@ def has_column(source: Source, name: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def is_fasta(source: Source) -> bool:
+    return source.sequence is not None and source.names == ["id", "symbol"]
 
 
 def column_or_number(source: Source, text: str) -> str | float:

@@ -9,7 +9,9 @@ from functools import partial
 
 # What the user wrote, or named, is in quotes and stays as it is.
 _QUOTED = re.compile(r"""((?<!\w)'[^']*'|"[^"]*")""")
-_ROW = re.compile(r"(?:(?<=\bat )(?:row|step|index)|(?<=\b(?:in|by) )row|^Row) (\d+)(?!\d| of [a-xz])")
+_ROW = re.compile(
+    r"(?:(?<=\bat )(?:row|step|index)|(?<=\b(?:in|by) )row|^Row) (\d+)(?!\d| of [a-xz])"
+)
 _COLUMN = re.compile(r"\b([Cc]olumn) (\d+)\b( of (?:X|y|covariates)\b)?")
 _DATA = re.compile(r"(?<![\w\-./])(X|y)(?![\w=(\[/-]|\.\w)")
 _PHRASES = {
@@ -43,7 +45,7 @@ def in_flags(text: str, names: Collection[str]) -> str:
 
     def change(part: str) -> str:
         for name in (name for name in names if name in part):
-            own = rf"(?<![\w\-./(]){name}"
+            own = rf"(?<![\w\-./])(?<!\w\(){name}"
             part = re.sub(rf"{own}=True\b", flag(name), part)
             part = re.sub(rf"{own}=False\b", flag(f"no_{name}"), part)
             part = re.sub(rf"{own}=(?=[ ,.]\D|\.$)", flag(name), part)
@@ -82,7 +84,9 @@ class Wording:
         return place.capitalize() if match[0].startswith("Row") else place
 
     def _column(self, match: re.Match[str]) -> str:
-        names = {" of covariates": self.covariates, " of y": self.targets}.get(match[3], self.inputs)
+        names = {" of covariates": self.covariates, " of y": self.targets}.get(
+            match[3], self.inputs
+        )
         if int(match[2]) >= len(names):
             return match[0]
         return f"{match[1]} {names[int(match[2])]!r}{' of X' * bool(match[3])}"

@@ -42,7 +42,9 @@ class DirichletProcessMixture(ProcessQueries):
     Parameters
     ----------
     concentration : float, optional
-        By default it is learned, under a gamma prior of ``concentration_prior`` = (shape, rate).
+        By default it is learned.
+    concentration_prior : (float, float)
+        The shape and rate of the gamma prior under which it is learned.
     means_prior, means_weight, covariances_prior, dof_prior : optional
         A normal-inverse-Wishart prior, as for GaussianMixture. It is learned unless one of the
         last three is given.
