@@ -11,9 +11,10 @@ from bayescore._core.stored import Mapped
 from bayescore._core.workers import Workers
 
 
-def mapped(folder, values, name="X"):
+def mapped(folder, values, name=None):
     if values is None:
         return None
+    name = name or f"unnamed{len(list(folder.iterdir()))}"
     np.save(folder / f"{name}.npy", values)
     return np.load(folder / f"{name}.npy", mmap_mode="r")
 

@@ -12,7 +12,7 @@ from bayescore import selection
 from bayescore._core.stored import Mapped
 from bayescore.linear import BayesianGLM, BayesianLinearRegression, BayesianLogisticRegression
 from bayescore.linear._glm_rows import Surveyed
-from stored_rows import mapped, peak_memory, scans_by_pickle  # noqa: F401
+from stored_cases import mapped, peak_bytes, scan_remotely
 
 NAMES = tuple("abcdefghijkl")
 
@@ -117,18 +117,18 @@ def test_a_long_fit_matches_the_dense_laplace_formula(tmp_path):
     assert_allclose(model.log_evidence_, top - np.linalg.slogdet(2 * hessian)[1] / 2, rtol=1e-12)
 
 
-def test_a_start_from_a_sample_reaches_the_peak_in_fewer_passes(request, monkeypatch):
+def test_a_start_from_a_sample_reaches_the_peak_in_fewer_passes(monkeypatch):
     model, X, y, _ = problem("gaussian", 270_000, 2)
     X[:, 1] = np.arange(len(y)) == 7  # constant in the sample
     peak = BayesianLinearRegression(tol=1e-8).fit(X, y)
-    lengths = request.getfixturevalue("scans_by_pickle")
+    lengths = scan_remotely(monkeypatch)
     assert_allclose(model.fit(X, y).log_evidence_, peak.log_evidence_, rtol=0, atol=1e-3)
     assert_allclose(model.noise_variance_, peak.noise_variance_, rtol=1e-4)
-    n_passes = lengths.count(len(y))
+    n_passes = lengths.count(max(lengths[1:]))  # the survey's blocks are of another size
     lengths.clear()
     monkeypatch.setattr(Surveyed, "pilot", lambda *_: None)
     model.fit(X, y)
-    assert n_passes < len(lengths)
+    assert n_passes < len(lengths) - 1
 
 
 @pytest.mark.parametrize(("kind", "n_rows"), [("linear", 170_000), ("logistic", 270_000)])
@@ -136,15 +136,15 @@ def test_memory_does_not_grow_with_the_rows(kind, n_rows, tmp_path):
     model, X, y, _ = problem(kind, 2 * n_rows, 6)
     X, y = mapped(tmp_path, X), mapped(tmp_path, y)
     model.set_params(n_jobs=1, prior_variance=1.0)
-    short, long = (peak_memory(model.fit, X[:n], y[:n]) for n in (n_rows, 2 * n_rows))
+    short, long = (peak_bytes(model.fit, X[:n], y[:n]) for n in (n_rows, 2 * n_rows))
     assert long - short < 2 * n_rows  # a quarter of one vector of the rows added
 
 
 @pytest.mark.parametrize("kind", ["linear", "poisson", "logistic"])
-def test_passes_survive_pickles_and_merging_in_runs(kind, tmp_path, request):
+def test_passes_survive_pickles_and_merging_in_runs(kind, tmp_path, monkeypatch):
     model, X, y, extras = problem(kind, 250_000 if kind == "linear" else 45_000)
     plain = clone(model).fit(X, y, **extras)
-    lengths = request.getfixturevalue("scans_by_pickle")
+    lengths = scan_remotely(monkeypatch)
     model.fit(mapped(tmp_path, X), mapped(tmp_path, y), **extras)
     assert 1 <= len(lengths) <= (1 if kind == "linear" else 20)
     assert_allclose(model.coef_, plain.coef_, atol=1e-10)

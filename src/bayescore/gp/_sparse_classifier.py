@@ -17,7 +17,7 @@ from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import check_inputs, check_rows
-from bayescore._core.validation import Seed, as_generator, check_choice, check_count
+from bayescore._core.validation import Seed, as_generator, check_choice, check_count, check_number
 from bayescore._core.workers import workers
 from bayescore.gp._base import (
     EvidenceGradient,
@@ -121,6 +121,7 @@ class SparseGPClassifier(Classifier):
 
     def _check_options(self) -> None:
         check_kernel(self.kernel)
+        check_number("memory_budget", self.memory_budget)
         check_choice("selection", self.selection, ("information", "variance", "random"))
         check_choice("likelihood", self.likelihood, _LIKELIHOODS)
         for name in ("optimize", "fit_intercept"):
