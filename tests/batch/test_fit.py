@@ -44,7 +44,7 @@ SAVING = [
     (linear.BayesianGLM(likelihood="poisson", prior_variance=1.0), X, counts),
     (mixture.GaussianMixture(2, n_init=2, max_iter=3), gappy, None),
     (mixture.MixtureOfExperts(2, **few), X[:300], y[:300]),
-    (latent.PPCA(1, max_iter=3), gappy, None),
+    (latent.BayesianPCA(1, max_iter=3), gappy, None),
     (hmm.GaussianHMM(2, **few), X[:2000], None),
     (statespace.LinearGaussianSSM(1, max_iter=6), X[:100], None),
     (statespace.StructuralSSM(), y[:100], None),
