@@ -56,7 +56,7 @@ def scan_remotely(monkeypatch):
     """Pickle each pass and its totals, and merge in runs of two. Return the passes' lengths."""
     lengths = []
 
-    def scan(self, statistics, merge, items, *, over, backlog=1):
+    def scan(self, statistics, merge, items, *, over, inputs=None, backlog=1):
         statistics, merge = pickle.loads(cloudpickle.dumps((statistics, merge)))
         lengths.append(len(items))
         runs = [items[first : first + 2] for first in range(0, len(items), 2)]

@@ -17,6 +17,7 @@ from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import check_inputs, check_rows
+from bayescore._core.scoring import new_inputs
 from bayescore._core.validation import Seed, as_generator, check_choice, check_count, check_number
 from bayescore._core.workers import workers
 from bayescore.gp._base import (
@@ -199,7 +200,7 @@ class SparseGPClassifier(Classifier):
     def _marginals(self, X: ArrayLike) -> tuple[Matrix, Matrix]:
         """Means and variances, with a column for each function."""
         check_is_fitted(self)
-        inputs = check_inputs(self, X, reset=False)
+        inputs = new_inputs(self, X)
         with workers(self.n_jobs) as pool:
             means, variances = np.stack([p.marginals(inputs, pool) for p in self._posteriors], 2)
         check_overflow(means, variances)
