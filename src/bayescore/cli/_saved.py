@@ -1,6 +1,7 @@
 """A saved model and a new table: which columns the model reads there, found by name."""
 
 import argparse
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -99,6 +100,13 @@ def _item_columns(model: Any, names: list[str]) -> list[Column]:
         raise ValueError(
             f"No column is named for the model's features, such as {model.attributes_[0]!r}."
         )
+    found = {column.name for column in columns}
+    starts = tuple(f"{name}:" for name in found)
+    for feature in model.attributes_:
+        if feature not in found and not feature.startswith(starts):
+            message = f"Features that have no column count as 0; the first is {feature!r}."
+            warnings.warn(message, stacklevel=1)
+            break
     return columns
 
 
