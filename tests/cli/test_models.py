@@ -126,7 +126,7 @@ def test_the_commands_agree_with_python(name, rows):
     bayescore.save(case.model, "python.bayes")
     check_predictions(name, case, frame(f"predict python.bayes new.csv {case.flags}"))
     again = facts(f"score python.bayes new.csv {case.flags} {case.target_flag}")
-    assert again == pytest.approx(scores, rel=1e-9)
+    assert again == {key: fact and pytest.approx(fact, rel=1e-9) for key, fact in scores.items()}
     # What a command saved takes a data frame in Python.
     case.model = bayescore.load("shell.bayes")
     check_predictions(name, case, output)
