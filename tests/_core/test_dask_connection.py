@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from bayescore._core import dask_connection
-from bayescore._core.cluster import connect, using
+from bayescore._core.cluster import connect, current_cluster, using
 
 
 def test_local_workers_are_processes_of_one_thread_on_loopback(client):
@@ -19,8 +19,11 @@ def test_local_workers_are_processes_of_one_thread_on_loopback(client):
 
 
 def test_a_scheduler_is_joined_and_left_running(client):
-    with connect(client.scheduler.address) as second:
-        assert second.nthreads() == client.nthreads()
+    with connect(client.scheduler.address) as second, using(second):
+        assert list(current_cluster().map(abs, [-1, 2])) == [1, 2]
+        second.close()
+        with pytest.raises(ConnectionError, match="scheduler was lost"):
+            current_cluster().map(abs, [-1, 2])
     with pytest.raises(ConnectionError, match="client is closed"), using(second):
         pass
     assert client.submit(abs, -1).result() == 1

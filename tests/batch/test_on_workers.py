@@ -104,3 +104,20 @@ def test_a_frame_keeps_its_names_and_a_gap_is_placed(client):
         rows = dd.from_pandas(frame, npartitions=3)
         with pytest.raises(ValueError, match="X has NaN at row 765, column 'b'"):
             model.fit(rows[["a", "b"]], rows["c"])
+
+
+def test_a_fit_that_stopped_on_the_cluster_goes_on_without_it(client, monkeypatch, tmp_path):
+    model, path = GaussianHMM(2, **EM | {"max_iter": 3}), tmp_path / "checkpoint"
+    rows, honest, passes = da.from_array(X, chunks=60_000), Cluster.fold, []
+
+    def fold(*arguments):
+        passes.append(None)
+        if len(passes) == 5:
+            raise ConnectionError("lost")
+        return honest(*arguments)
+
+    monkeypatch.setattr(Cluster, "fold", fold)
+    with pytest.raises(ConnectionError, match="lost"):
+        batch.fit(clone(model), rows, client=client, checkpoint=path)
+    assert path.exists()
+    assert_same_bits(batch.fit(clone(model), rows, checkpoint=path), model.fit(X))

@@ -73,6 +73,7 @@ class Cluster:
         check_client(client)
         self.client, self._workforce = client, _Workforce(client)
         self._sources: dict[Any, tuple[weakref.ref, Any]] = {}
+        self.collections: list[Stored] = []  # kept until the job ends, to be computed once
 
     @property
     def n_threads(self) -> int:
@@ -84,6 +85,7 @@ class Cluster:
     def release(self) -> None:
         """Free what was sent to the workers."""
         self._sources.clear()
+        self.collections.clear()
 
     def fold(
         self, statistics: Callable, merge: Callable, runs: list[list[slice]], first: tuple = ()

@@ -239,6 +239,8 @@ def stored_rows(values: Any, cluster: Cluster | None) -> Stored | None:
     else:
         rows = Remote(cluster or Cluster(client), partitions, columns)
     known[key] = rows
+    if cluster is not None:
+        cluster.collections.append(rows)
     if shuffled:
         _SHUFFLED.add(rows)
     return rows

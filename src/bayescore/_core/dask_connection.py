@@ -18,6 +18,7 @@ _FIRST_WORKER_SECONDS = 60
 _LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado")
 _LOCAL_SETTINGS = {
     "logging": dict.fromkeys(_LOGGERS, "critical"),
+    "distributed.nanny.pre-spawn-environ.DASK_LOGGING__DISTRIBUTED": "critical",
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     # Nobody watches these, and they take a tenth of a core.
@@ -88,7 +89,9 @@ def _quiet() -> Iterator[None]:
 
 
 def _start(distributed: Any, n_workers: int, stack: ExitStack) -> Any:
-    stack.enter_context(import_extra("dask", "dask").config.set(_LOCAL_SETTINGS))
+    folder = tempfile.TemporaryDirectory(prefix="bayescore-", ignore_cleanup_errors=True)
+    settings = _LOCAL_SETTINGS | {"temporary-directory": stack.enter_context(folder)}
+    stack.enter_context(import_extra("dask", "dask").config.set(settings))
     cluster = distributed.LocalCluster(
         n_workers=n_workers,
         threads_per_worker=1,
@@ -98,9 +101,6 @@ def _start(distributed: Any, n_workers: int, stack: ExitStack) -> Any:
         # Even with no dashboard, a scheduler opens a web server, by default on a fixed port.
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
-        local_directory=stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="bayescore-", ignore_cleanup_errors=True)
-        ),
     )
     stack.enter_context(cluster)
     return stack.enter_context(distributed.Client(cluster, set_as_default=False))
