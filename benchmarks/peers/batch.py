@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -28,8 +27,23 @@ def _answer(model):
     return np.concatenate([[model.log_evidence_], *map(np.ravel, parts)]).tolist()
 
 
+def _seconds(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def _kill_one(processes, at_seconds):
+    while _seconds(processes) < at_seconds:
+        time.sleep(0.02)
+    processes[0].kill()
+
+
 def _job(name, path, place, kill_after):
-    """One fit: from "memory", from the "file", or from the file on a number of workers."""
+    """One fit: from "memory", from the "file", or from the file on a number of workers.
+
+    One of those is killed once they have worked for ``kill_after`` seconds of processor time.
+    """
+    from psutil import Process
+
     from bayescore._core.cluster import connect
     from bayescore.io import read_table
     from suite.batch import arguments, fit, loaded
@@ -39,19 +53,22 @@ def _job(name, path, place, kill_after):
         start = time.perf_counter()
         model = fit(name, data)
         return {"whole": time.perf_counter() - start, "answer": _answer(model)}
-    start, killed, peaks = time.perf_counter(), [], {}
+    start, processes, peaks = time.perf_counter(), [], {}
     n_workers = None if place == "file" else place
     with read_table(path) as table, connect(n_workers=n_workers) as client:
         if client:
             module = f"bayescore.{'hmm' if name == 'HMM' else 'gp'}"
-            victim = min(client.run(lambda: import_module(module) and os.getpid()).values())
-        timer = threading.Timer(kill_after, lambda: killed.append(os.kill(victim, signal.SIGKILL)))
-        ready = time.perf_counter()
+            pids = client.run(lambda: import_module(module) and os.getpid())
+            processes = list(map(Process, pids.values()))
+        ready, idle = time.perf_counter(), _seconds(processes)
         if kill_after:
-            timer.start()
+            threading.Thread(
+                target=_kill_one, args=(processes, idle + kill_after), daemon=True
+            ).start()
         model = fit(name, arguments(name, table), client)
-        timer.cancel()
         end = time.perf_counter()
+        killed = not all(process.is_running() for process in processes)
+        work = 0 if killed else _seconds(processes) - idle
         if client:
             peaks = client.run(resident, "VmHWM", on_error="ignore")
     return {
@@ -59,7 +76,8 @@ def _job(name, path, place, kill_after):
         "fit": end - ready,
         "peak": resident("VmHWM"),
         "worker peak": max(peaks.values(), default=0),
-        "killed": bool(killed),
+        "work": work,
+        "killed": killed,
         "answer": _answer(model),
     }
 
@@ -87,7 +105,7 @@ def _measure(name, n_rows, repeats):
         def median(place, figure):
             return statistics.median(runs[place][figure] for runs in rounds)
 
-        hurt = _fresh(name, path, 2, median(2, "fit") / 2)
+        hurt = _fresh(name, path, 2, median(2, "work") / 2)
     local, whole = rounds[0]["memory"], {place: median(place, "whole") for place in places}
     one, two = median(1, "fit"), median(2, "fit")
     assert hurt["killed"], "The fit ended before the kill."

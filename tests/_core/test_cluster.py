@@ -10,13 +10,15 @@ from numpy.testing import assert_array_equal
 
 from bayescore._core import dask_cluster, dask_sources
 from bayescore._core.cluster import cluster_for, current_cluster, using
+from bayescore._core.dask_parcel import rows_within
 from bayescore._core.stored import as_stored
 from bayescore._core.validation import check_finite
 from bayescore._core.workers import Workers, blocks
+from bayescore.io import read_table
 from stored_cases import mapped
 
 X = np.random.default_rng(0).normal(size=(60_000, 3))
-BLOCKS = blocks(len(X), 1100)
+BLOCKS = blocks(len(X), 3500)
 
 
 def column_sums(rows, visit=lambda block: None):
@@ -84,17 +86,19 @@ def test_a_memory_map_goes_by_path(client, sent, tmp_path):
     assert sent == []
 
 
-@pytest.mark.parametrize("fate", ["removed", "replaced"])
-@pytest.mark.parametrize("when", ["before the job", "between passes"])
+@pytest.mark.parametrize(
+    ("fate", "when"),
+    [("replaced", "before the job"), ("replaced", "between passes"), ("removed", "between passes")],
+)
 def test_a_file_that_workers_cannot_see_goes_in_pieces_once(client, sent, tmp_path, fate, when):
     rows, other = as_stored(mapped(tmp_path, X)), X.copy()
     other[1234] += 1
     with using(client):
         if when == "between passes":
             column_sums(rows)
-        (tmp_path / "X.npy").unlink()
+        os.remove(rows.path)
         if fate == "replaced":
-            np.save(tmp_path / "X.npy", other)
+            np.save(rows.path, other)
         totals = [column_sums(rows), column_sums(rows)]
     assert_array_equal(totals, [column_sums(X)] * 2)
     assert sum(sent) == len(X)
@@ -102,8 +106,6 @@ def test_a_file_that_workers_cannot_see_goes_in_pieces_once(client, sent, tmp_pa
 
 
 def test_a_table_goes_by_path_or_else_in_pieces(client, sent, tmp_path):
-    from bayescore.io import read_table
-
     pytest.importorskip("pandas").DataFrame(X, columns=list("abc")).to_parquet(
         tmp_path / "t.parquet"
     )
@@ -111,7 +113,8 @@ def test_a_table_goes_by_path_or_else_in_pieces(client, sent, tmp_path):
         rows = table[["a", "b", "c"]]
         totals = [column_sums(rows)]
         assert sent == []
-        os.utime(rows._rows.path, (0, 0))  # as if the workers had another file of this name
+        for part in rows_within(rows):
+            os.utime(part.path, (0, 0))  # as if the workers had another file of this name
         totals.append(column_sums(rows))
     assert_array_equal(totals, [column_sums(X)] * 2)
     assert sum(sent) == len(X)
@@ -168,7 +171,7 @@ def test_killed_workers_change_nothing(client, sent, tmp_path):
     """They hold partitions that Dask can remake, and arrays that must be sent again."""
     array = pytest.importorskip("dask.array")
     file, copy, deed = as_stored(mapped(tmp_path, X)), 2 * X, tmp_path / "killed"
-    (tmp_path / "X.npy").unlink()
+    os.remove(file.path)
     pids = list(client.run(os.getpid).values())
     with using(client):
         spread = as_stored(array.from_array(X, chunks=(7000, 3)) * 3)

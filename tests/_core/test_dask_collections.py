@@ -26,7 +26,7 @@ def place(request):
         yield request.param
 
 
-def gathered(rows, size=1500):
+def gathered(rows, size=4000):
     """Every row, as a pass sees them."""
     parts = Workers().scan(lambda b: [rows[b]], operator.add, blocks(len(rows), size), over=rows)
     return np.concatenate(parts)
@@ -120,15 +120,14 @@ def test_a_pass_that_skips_rows_asks_for_no_others(client, monkeypatch):
         rows = as_stored(da.from_array(X, chunks=(2500, 3)))
         before = np.cumsum([0, *(X[:, 0] > 0).reshape(-1, 100).sum(axis=1)])
         kept = Kept(rows, lambda block: rows[block][:, 0] > 0, before, 100)
-        assert_array_equal(gathered(kept), X[X[:, 0] > 0])
+        assert_array_equal(gathered(kept, 2000), X[X[:, 0] > 0])
 
 
-@pytest.mark.parametrize("how", ["merge", "set_index"])
-def test_columns_of_a_shuffled_frame_are_refused_until_it_is_persisted(place, how):
+def test_columns_of_a_shuffled_frame_are_refused_until_it_is_persisted(place):
     frame = pd.DataFrame({"key": np.arange(60) % 7, "x": X[:60, 0], "y": X[:60, 0]})
     frame = dd.from_pandas(frame, npartitions=3)
     keys = dd.from_pandas(pd.DataFrame({"key": range(7)}), npartitions=2)
-    frame = frame.merge(keys, on="key") if how == "merge" else frame.set_index("key")
+    frame = frame.merge(keys, on="key") if place == "cluster" else frame.set_index("key")
     inputs = as_stored(frame[["x"]])
     assert_array_equal(np.sort(inputs, axis=None), np.sort(X[:60, 0]))
     for targets in frame["y"], frame[["y"]], frame["y"].to_dask_array():

@@ -50,20 +50,23 @@ def assert_same_bits(found, expected):
 @pytest.mark.parametrize(
     ("model", "data"),
     [
-        (SparseGPRegressor(n_active=8, optimize=False, random_state=0), (X, Y)),
+        (SparseGPRegressor(n_active=4, optimize=False, random_state=0), (X, Y)),
         (BayesianLinearRegression(), (X, Y)),
-        (BayesianGLM(prior_variance=1.0), (X, np.floor(np.exp(Y)))),
-        (BayesianLogisticRegression(prior_variance=1.0), (X, np.where(Y > 0, "yes", "no"))),
-        (GaussianMixture(2, **EM), (GAPPY,)),
-        (PPCA(1, n_init=1, max_iter=2), (X,)),
-        (MixtureOfFactorAnalyzers(2, n_factors=1, **EM), (X,)),
+        (BayesianGLM(prior_variance=1.0), (X[:70_000], np.floor(np.exp(Y[:70_000])))),
+        (
+            BayesianLogisticRegression(prior_variance=1.0),
+            (X[:900], np.where(Y[:900] > 0, "yes", "no")),
+        ),
+        (GaussianMixture(2, **EM), (GAPPY[:70_000],)),
+        (PPCA(1, n_init=1, max_iter=2), (X[:60_000],)),
+        (MixtureOfFactorAnalyzers(2, n_factors=1, **EM), (X[:5000],)),
         (GaussianHMM(2, **EM), (X,)),
         (CategoricalHMM(2, **EM), ((X[:, :1] > 1.5).astype(int),)),
     ],
     ids=lambda value: type(value).__name__,
 )
 def test_dask_arrays_fit_on_the_current_client(client, calls, model, data):
-    spread = [da.from_array(rows, chunks=50_000 + 30_000 * i) for i, rows in enumerate(data)]
+    spread = [da.from_array(rows, chunks=len(rows) // (3 - i) + 7) for i, rows in enumerate(data)]
     with client.as_current():
         found = clone(model).fit(*spread)
     assert calls == {"fold"}

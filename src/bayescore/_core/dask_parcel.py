@@ -90,7 +90,7 @@ def _holds_rows(value: Any) -> bool:
     """Whether these are stored rows themselves, rather than a view of others."""
     if Stored not in type(value).__mro__:
         return False
-    return isinstance(value, Mapped | Pieces) or hasattr(value, "cluster") or bool(value.path)
+    return isinstance(value, Mapped | Pieces) or hasattr(value, "cluster")
 
 
 def _repeats(array: np.ndarray) -> bool:

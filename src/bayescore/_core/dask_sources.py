@@ -72,7 +72,7 @@ class Partitions:
         self._cuts = _alive(self._cuts)
 
 
-def _signature(rows: Stored) -> tuple:
+def _signature(rows: Mapped) -> tuple:
     """What the file, and a few rows from all over it, look like from this machine."""
     status = os.stat(rows.path or "")
     sample = b"".join(
@@ -91,7 +91,7 @@ def _replaced(rows: Mapped) -> bool:
     return False
 
 
-def _open_same(parcel: bytes, signature: tuple, number: int) -> Stored:
+def _open_same(parcel: bytes, signature: tuple, number: int) -> Mapped:
     with suppress(OSError, ValueError, TypeError):
         if _signature(rows := pickle.loads(parcel)) == signature:
             return rows
@@ -120,12 +120,10 @@ class Streamed(Partitions):
         size = _PIECE_BYTES // max(math.prod(rows.shape[1:]) * rows.dtype.itemsize, 1) + 1
         super().__init__(client, rows, [*range(0, len(rows), size), len(rows)], [])
         self._send = send
-        if rows.path is None or (isinstance(rows, Mapped) and _replaced(rows)):
-            return
-        with suppress(OSError):
-            if isinstance(rows, Mapped):
+        if isinstance(rows, Mapped) and rows.path and not _replaced(rows):
+            with suppress(OSError):
                 rows._root.flush()  # for another machine to see what was written
-            self._by_name, self.by_path = (pickle.dumps(rows), _signature(rows)), True
+                self._by_name, self.by_path = (pickle.dumps(rows), _signature(rows)), True
 
     def piece(self, i: int, rows: Any = None) -> Any:
         if i not in self._whole:

@@ -25,7 +25,6 @@ class Stored(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     columns: tuple[str, ...] = ()
-    path: str | None = None  # the file that it reads itself, which a worker may or may not see
 
     @abstractmethod
     def _read(self, start: int, stop: int) -> np.ndarray:
