@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def _answer(model):
     if hasattr(model, "transmat_"):
         parts = [model.transmat_, model.means_, model.covars_]
     else:
-        parts = model.predict(np.random.default_rng(0).uniform(-2, 2, (100, 4)), return_std=True)
+        inputs = np.random.default_rng(0).uniform(-2, 2, (100, 4))
+        with warnings.catch_warnings(action="ignore"):  # that these have no names
+            parts = model.predict(inputs, return_std=True)
     return np.concatenate([[model.log_evidence_], *map(np.ravel, parts)]).tolist()
 
 
