@@ -95,8 +95,9 @@ class Parquet(Source):
         except (OSError, pa.ArrowException) as error:
             if getattr(error, "errno", None):
                 raise
+            rule = "" if file == self._root else " A folder must hold nothing but Parquet files."
             raise ValueError(
-                f"{self._name(file)} is not a Parquet file, or is damaged: {error}"
+                f"{self._name(file)} is not a Parquet file, or is damaged: {error}{rule}"
             ) from None
 
     def others(self, taken: Iterable[str]) -> list[str]:
