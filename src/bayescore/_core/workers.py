@@ -229,6 +229,8 @@ class Workers:
         With ``over=None`` the pass stays in this process.
         """
         cluster = None if over is None else cluster_for(over)
+        if len(items) == 1 and not (cluster or checkpointing()):
+            return statistics(items[0])  # small fits make thousands of these
         # To check a lone block would be to compute it.
         keeps = checkpointing() and len(items) > (inputs is None)
         step = next_step(f"{kind_of(statistics)} {len(items)}") if keeps else None
