@@ -16,7 +16,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.rows import _check_frame
 from bayescore._core.validation import place, unmasked
 from bayescore._core.workers import blocks
-from bayescore.inference._table import canonical
+from bayescore.inference._digests import canonical
 
 Packed = NDArray[np.uint8]
 

@@ -33,9 +33,9 @@ from bayescore.graphical._crf_evidence import is_affordable, laplace_evidence
 from bayescore.graphical._crf_likelihood import WIDEST_TRANSITIONS, Loss, Problem, step_counts
 from bayescore.graphical._crf_margin import maximize_margin
 from bayescore.graphical._crf_scaling import feature_units, in_units
+from bayescore.inference._digests import seen_fingerprint
 from bayescore.inference._passes import Passes
 from bayescore.inference._sequences import Sequences
-from bayescore.inference._table import seen_fingerprint
 
 _TOLERANCES = {"log": 1e-6, "hinge": 1e-2}
 

@@ -17,8 +17,8 @@ from bayescore._core.workers import Workers, blocks
 from bayescore.distributions._family import Block, Columns
 from bayescore.distributions._moments import Summary
 from bayescore.inference._cells import Cells
+from bayescore.inference._digests import canonical, is_short_column, seen_fingerprint
 from bayescore.inference._sequences import Sequences
-from bayescore.inference._table import canonical, is_short_column, seen_fingerprint
 from bayescore.inference._views import AnyRows, Reshaped, as_matrix, survey
 
 _CELLS = 2**17
@@ -69,8 +69,11 @@ def check_covariates(
     given, found = as_matrix(covariates, name), column_names(covariates)
     if names is not None and found is not None and list(found) != list(names):
         raise ValueError(f"{name} must have the columns {list(names)}; got {list(found)}.")
-    stored = isinstance(given, Stored)
-    table = Reshaped(given, given.shape, np.float64) if stored else as_floats(name, given)
+    table: AnyRows
+    if isinstance(given, Stored):
+        table = Reshaped(given, given.shape, np.float64)
+    else:
+        table = as_floats(name, given)
     if len(table) != n_rows:
         raise ValueError(f"{name} must have {n_rows} rows; got {len(table)}.")
     pieces = blocks(n_rows, _CELLS // table.shape[1] + 1)
@@ -110,6 +113,7 @@ class Data(Cells):
         """A row that lacks any of its lags is blank."""
         if not self.n_lags:
             return Block(self.values[rows], self.covariates[rows] if self.n_covariates else None)
+        near: AnyRows
         if isinstance(rows, slice):
             start, stop, _ = rows.indices(self.n_rows)
             first = max(start - self.n_lags, 0)
@@ -134,7 +138,7 @@ class Data(Cells):
 
     def all_known(self) -> bool:
         def part(rows: slice) -> bool:
-            return bool(np.min(self.states(rows)) >= 0)  # type: ignore[arg-type]
+            return bool(np.asarray(self.states(rows)).min() >= 0)
 
         return self.known is not None and survey(self.known, part, and_, self.pieces)
 

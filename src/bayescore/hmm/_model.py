@@ -70,8 +70,15 @@ class Model:
 
     def spans(self, data: Data, pool: Workers) -> Spans:
         """For totals."""
-        chain = self.start.effective(), self.transitions.effective()
-        return Spans(*chain, data.sequences, data.read, self._evaluate, data.values, pool)
+        return Spans(
+            self.start.effective(),
+            self.transitions.effective(),
+            data.sequences,
+            data.read,
+            self._evaluate,
+            data.values,
+            pool,
+        )
 
     def walk(self, first: Vector, last: np.ndarray, generator: np.random.Generator) -> Indices:
         """Simulate states. A sequence starts from ``first`` and ends at a row marked ``last``."""

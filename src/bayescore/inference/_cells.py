@@ -33,6 +33,7 @@ class Cells:
     """Values of any type, in memory or stored."""
 
     values: AnyRows
+    n_rows: int
     n_columns: int
     has_gaps: bool
     names: Any
@@ -43,7 +44,7 @@ class Cells:
 
     def _reads(self) -> list[slice]:
         """Pieces for a pass whose result does not depend on them."""
-        return blocks(self.values.shape[0], _READ_CELLS // self.n_columns + 1)
+        return blocks(self.n_rows, _READ_CELLS // self.n_columns + 1)
 
     def survey(
         self, statistics: Callable[[slice], Result], merge: Callable[[Result, Result], Result]

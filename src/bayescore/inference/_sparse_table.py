@@ -13,13 +13,15 @@ from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.validation import place
 from bayescore.distributions._family import Block, Columns
 from bayescore.inference._cells import not_counts
-from bayescore.inference._table import Table, canonical, frequencies
+from bayescore.inference._digests import canonical
+from bayescore.inference._table import Table, frequencies
 
 
 class SparseTable(Table):
     """Its values are a canonical float64 CSR array. If a NaN is stored, its blocks are dense."""
 
     values: Any
+    weight: Vector | None
 
     def _first(self, stored: np.ndarray) -> tuple[float, str]:
         """The value and the place of the first stored cell that is marked."""

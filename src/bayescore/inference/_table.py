@@ -1,7 +1,7 @@
 """The rows that a model with a latent class is given: checked once, converted a block at a time."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -20,11 +20,16 @@ from bayescore._core.workers import Workers, add_each, blocks
 from bayescore.distributions._family import Block, Columns
 from bayescore.distributions._moments import Summary
 from bayescore.inference._cells import Cells
+from bayescore.inference._digests import (
+    canonical,
+    has_blank_rows,
+    is_short_column,
+    seen_fingerprint,
+)
 from bayescore.inference._views import AnyRows, Kept, Reshaped, survey
 
 _CELLS, _LEAST_ROWS, _CELLS_A_COLUMN = 2**17, 128, 32
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2**22
-_SHARED_ROWS, _DIGEST_CELLS = 2**22, 2**14
 
 
 @dataclass
@@ -85,8 +90,8 @@ class Table(Cells):
         kept = np.ones(size, bool) if self.weight is None else self.weight[rows] > 0
         return kept & ~self.block(rows).blank() if self.has_gaps else kept
 
-    def numbers(self, marks: Callable[[slice], np.ndarray]) -> Kept:
-        """The numbers of the rows that are marked, found in one pass and not held."""
+    def _counted(self, marks: Callable[[slice], np.ndarray]) -> tuple[Indices, int]:
+        """How many marked rows lie before each multiple of a step, and that step."""
         step = max(_CELLS // (8 * self.width), 1)
 
         def counts(rows: slice) -> list[int]:
@@ -94,11 +99,19 @@ class Table(Cells):
             return np.add.reduceat(kept, np.arange(0, len(kept), step), dtype=np.intp).tolist()
 
         found = survey(self.values, counts, iadd, blocks(self.n_rows, 8 * step))
-        return Kept(None, marks, np.cumsum([0, *found]), step)
+        return np.cumsum([0, *found]), step
+
+    def numbers(self, marks: Callable[[slice], np.ndarray]) -> Kept:
+        """The numbers of the rows that are marked, which are not held."""
+        return Kept(None, marks, *self._counted(marks))
 
     @cached_property
+    def _told(self) -> tuple[Indices, int]:
+        return self._counted(self.telling)
+
+    @property
     def telling_rows(self) -> Kept:
-        return self.numbers(self.telling)
+        return Kept(None, self.telling, *self._told)
 
     @property
     def n_telling(self) -> int:
@@ -179,63 +192,6 @@ class Table(Cells):
             needed = not limits.all() or bool((limits == 1).all())
         needed = needed or (self.has_gaps and has_blank_rows(pieces()))
         return seen_fingerprint(pieces, weight) if needed else None
-
-
-def has_blank_rows(pieces: Iterable[np.ndarray]) -> bool:
-    return any(np.isnan(piece[np.isnan(piece[:, 0])]).all(axis=1).any() for piece in pieces)
-
-
-def is_short_column(values: AnyRows) -> bool:
-    """Whether it is worth a second digest, to be known as the targets of a regression."""
-    return values.shape[1] == 1 and len(values) <= _SHARED_ROWS
-
-
-def _seen(
-    pieces: Iterable[np.ndarray], weight: AnyRows | None
-) -> Iterator[tuple[Matrix, Vector | None]]:
-    """The canonical rows that have a value and a weight, with their weights, a few at a time."""
-    start = 0
-    for piece in pieces:
-        own = None if weight is None else weight[start : (start := start + len(piece))]
-        for rows in blocks(len(piece), _DIGEST_CELLS // piece.shape[1] + 1):
-            values = canonical(piece[rows], True)
-            kept = ~np.isnan(values).all(axis=1)
-            if own is not None:
-                kept &= own[rows] > 0
-            yield values if kept.all() else values[kept], None if own is None else own[rows][kept]
-
-
-def seen_fingerprint(
-    pieces: Iterable[np.ndarray] | Callable[[], Iterable[np.ndarray]], weight: AnyRows | None = None
-) -> str:
-    """A digest of the rows that have a value and a weight.
-
-    It is that of a ``Table`` of those rows or, for one column, that of a regression on it.
-    Given a function that yields the pieces, it reads them again and does not hold their weights.
-    """
-    digest, n_seen, width, weighted, held = hashlib.sha256(), 0, 0, False, []
-    for values, own in _seen(pieces() if callable(pieces) else pieces, weight):
-        digest.update(values.data)
-        n_seen, width = n_seen + len(values), values.shape[1]
-        weighted = weighted or (own is not None and bool((own != 1).any()))
-        if not callable(pieces):
-            held.append(own)
-    if weighted:
-        for own in (own for _, own in _seen(pieces(), weight)) if callable(pieces) else held:
-            digest.update(canonical(np.asarray(own), False).data)
-    elif width == 1:
-        ones = np.ones(_DIGEST_CELLS, "<f8")
-        for done in range(0, n_seen, _DIGEST_CELLS):
-            digest.update(ones[: n_seen - done].data)
-    return digest.hexdigest()
-
-
-def canonical(values: np.ndarray, has_gaps: bool) -> Matrix:
-    """The same bytes for the same numbers: adding zero drops the sign of -0.0."""
-    values = np.add(values, 0.0, dtype=np.float64, order="C")
-    if has_gaps:
-        values[np.isnan(values)] = np.nan
-    return values.astype("<f8", copy=False)
 
 
 def frequencies(sample_weight: ArrayLike | None, n_rows: int) -> Vector | None:

@@ -5,7 +5,6 @@ from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from bayescore._core.arrays import Indices
 from bayescore._core.rows import as_table
@@ -21,7 +20,7 @@ AnyRows = np.ndarray | Stored
 class Reshaped(Stored):
     """The same rows in another shape or type."""
 
-    def __init__(self, source: Stored, shape: tuple[int, ...], dtype: DTypeLike = None) -> None:
+    def __init__(self, source: Stored, shape: tuple[int, ...], dtype: type | None = None) -> None:
         self.source, self.shape, self.dtype = source, shape, np.dtype(dtype or source.dtype)
 
     def _converted(self, rows: np.ndarray) -> np.ndarray:

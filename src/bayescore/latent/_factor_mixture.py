@@ -161,9 +161,9 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
         n, generator = self.n_components, as_generator(self.random_state)
         units = table.centre, table.scale, self.variance_floor
         given = Given.of(self, (n, self.n_factors), *units, tied=(self.noise_type == "tied", False))
-        rows = table.source.telling_rows
+        useful = table.source.telling_rows
         size = max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // table.n_columns), 20 * n)
-        rows = rows[sample_indices(len(rows), size, generator)]
+        rows = useful[sample_indices(len(useful), size, generator)]
         sample = Table.of(table.block(rows), table.weights(rows))
         for attempt in range(self.n_init if n > 1 and given.mean is None else 1):
             labels = first_labels(sample, n, given.mean, attempt, generator)

@@ -30,7 +30,9 @@ def _scan(
     table: Table, pool: Workers, function: Callable[[Matrix], Result], merge: Callable = add_each
 ) -> Result:
     """The total of a function of the ``_weighted`` blocks."""
-    return table.scan(pool, lambda *block: function(_weighted(*block, table.has_gaps)), merge)
+    return table.scan(
+        pool, lambda x, weights: function(_weighted(x, weights, table.has_gaps)), merge
+    )
 
 
 def _scatter(table: Table, pool: Workers) -> tuple[Matrix, Vector]:

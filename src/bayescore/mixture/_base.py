@@ -178,15 +178,16 @@ class BaseMixture(Queries):
         blank, placed = self._model(pooled | given, cautious), self._PARAMETERS[0] in given
         for attempt in range(1 if placed or n == 1 else self.n_init):
             sample = table.sample(generator)
+            weight = sample.weights(slice(None))
             if placed:
                 shares = model.assign(sample.block(slice(None))).shares
             else:
                 points, seen = self._view(sample.block(slice(None)).floats(), attempt)
-                labels = cluster(points, n, generator, sample.weight, None if seen.all() else seen)
+                labels = cluster(points, n, generator, weight, None if seen.all() else seen)
                 shares = (1 - self._DOUBT) * np.eye(n)[labels]
                 if self._DOUBT:
                     shares += self._DOUBT * generator.dirichlet(np.ones(n), len(labels))
-            shares = shares if sample.weight is None else shares * sample.weight[:, None]
+            shares = shares if weight is None else shares * weight[:, None]
             guess = blank
             # Gaps are first filled from the pooled values, which blurs the clusters.
             for _ in range(5 if sample.has_gaps else 1):

@@ -73,7 +73,7 @@ class DirichletProcessMixture(ProcessQueries):
 
     def _rows(self, table: Table, generator: np.random.Generator) -> Matrix:
         """A row for each occurrence, in an order that does not depend on the user's."""
-        values, weight = table.block(slice(None)).floats(), table.weight
+        values, weight = table.block(slice(None)).floats(), table.weights(slice(None))
         if weight is not None and (broken := weight % 1 > 0).any():
             row = table.row_number(int(broken.argmax()))
             raise ValueError(

@@ -95,9 +95,8 @@ class _Chain(ParameterChain):
 
 def _with_whole_weights(table: Table) -> Table:
     """Rows with gaps are repeated, as each copy draws its own values for them."""
-    if table.weight is None:
+    if (weight := table.weights(slice(None))) is None:
         return table
-    weight = np.asarray(table.weight)
     if (bad := (weight % 1 > 0) | (weight > 2.0**53)).any():
         raise ValueError(
             f"sample_weight must hold whole numbers for Gibbs sampling; got {weight[bad][0]} "

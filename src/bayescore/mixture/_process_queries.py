@@ -95,14 +95,17 @@ class ProcessQueries(DensityMixin, BaseEstimator):
     def log_likelihood(self, X: ArrayLike, *, sample_weight: MaybeArray = None) -> float:
         """Return the total of :meth:`score_samples`."""
         table = self._table(X, sample_weight)
-        return weighted_sum(self._each(table, self._logs), table.weight)
+        return weighted_sum(self._each(table, self._logs), table.weights(slice(None)))
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: MaybeArray = None) -> float:
         """Return the mean of :meth:`score_samples`."""
         table = self._table(X, sample_weight)
         if not table.total_weight:
             raise ValueError("Every sample_weight is zero; at least one must be positive.")
-        return weighted_sum(self._each(table, self._logs), table.weight) / table.total_weight
+        return (
+            weighted_sum(self._each(table, self._logs), table.weights(slice(None)))
+            / table.total_weight
+        )
 
     def impute(self, X: ArrayLike, *, return_std: bool = False) -> Matrix | tuple[Matrix, Matrix]:
         """Return a copy of X with its predictive mean in each gap, and perhaps each cell's sd."""

@@ -12,8 +12,13 @@ from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.rows import as_table, column_names
 from bayescore._core.validation import as_floats, check_finite
 from bayescore._core.workers import blocks
+from bayescore.inference._digests import (
+    canonical,
+    has_blank_rows,
+    is_short_column,
+    seen_fingerprint,
+)
 from bayescore.inference._sequences import sequence_ends
-from bayescore.inference._table import canonical, has_blank_rows, is_short_column, seen_fingerprint
 
 MaybeArray = ArrayLike | None
 
