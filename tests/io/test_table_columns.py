@@ -162,3 +162,10 @@ def test_ids_pass_through_as_they_are_written(saved):
 def test_blocks_refuse_text_without_a_schema_and_gaps_where_asked(cell, message, saved):
     with open_source(saved(f"x\n{cell}\n")) as source, pytest.raises(ValueError, match=message):
         list(read_blocks(source, ["x"], complete=["x"]))
+
+
+def test_many_times_on_one_day(read):
+    content = "t\n13/01/1970 06:00\nNA\n13/01/1970 18:00\n"
+    assert_array_equal(read(content), [[12.25, NAN, 12.75]])
+    with pytest.raises(ValueError, match="line 5, column 't'"):
+        read(content + "13/01/1970 25:00\n")

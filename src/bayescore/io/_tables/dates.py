@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from bayescore.io._tables.arrow import Cells, distinct, pa, to_numpy
+from bayescore.io._tables.arrow import Cells, distinct, pa, pc, to_numpy
 from bayescore.io._tables.options import ReadOptions
 from bayescore.io._tables.source import Batch, quoted
 
@@ -123,9 +123,27 @@ class DateFormat:
         since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
         return since.days + (since - timedelta(since.days)) / timedelta(1)
 
+    def _by_day(self, cells: Cells) -> np.ndarray | None:
+        """Where dates are followed by plain times, each date is worked out only once."""
+        parts = pc.extract_regex(cells, r"^(?P<day>.+) (?P<time>\d\d:\d\d[:.\d]*)$")
+        if parts.null_count > cells.null_count:
+            return None
+        day, time = parts.flatten()
+        _, firsts, indices = np.unique(distinct(day)[1], return_index=True, return_inverse=True)
+        known = np.array([self._days(text) for text in cells.take(firsts).to_pylist()])
+        if np.isinf(known).any():
+            return None
+        dates = pa.array(np.floor(np.nan_to_num(known)).astype(np.int32)).cast(pa.date32())
+        values = self._iso(
+            pc.binary_join_element_wise(dates.cast("string").take(indices), time, " ")
+        )
+        agree = values is not None and np.array_equal(values[firsts], known, equal_nan=True)
+        return values if agree else None
+
     def parse(self, cells: Cells) -> np.ndarray:
         """The days: NaN for a null, and infinity for a cell that is no date."""
-        if (values := self._iso(cells)) is not None:
-            return values
+        for quickly in (self._iso, self._by_day):
+            if (values := quickly(cells)) is not None:
+                return values
         texts, indices = distinct(cells)
         return np.array([self._days(text) for text in texts])[indices]
