@@ -9,7 +9,7 @@ import numpy as np
 from bayescore._core.arrays import Indices
 from bayescore._core.rows import as_table
 from bayescore._core.stored import Stored, as_stored
-from bayescore._core.workers import Workers
+from bayescore._core.workers import Workers, stints
 
 Result = TypeVar("Result")
 
@@ -90,4 +90,5 @@ def survey(
     """A pass that only looks. In memory it costs less than to spread it or to keep its result."""
     if isinstance(rows, Stored):
         return Workers().scan(statistics, merge, pieces, over=rows)
-    return reduce(merge, map(statistics, pieces))
+    # Merged as a scan would merge them, for the same bits.
+    return reduce(merge, (reduce(merge, map(statistics, run)) for run in stints(pieces)))
