@@ -2,7 +2,7 @@ import os
 import resource
 import signal
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_START_METHOD = "distributed.worker.multiprocessing-method"
+_PRELOADED = ["distributed", "dask.array", "dask.dataframe", "pytest"] + [
+    f"bayescore.{name}" for name in ("_core.dask_collections", "gp", "hmm", "linear", "mcmc")
+]
+
 
 @pytest.fixture(scope="session")
 def reference_data():
@@ -30,11 +35,37 @@ def reference_data():
     return Path(folder)
 
 
-@pytest.fixture(scope="session")
-def client():
-    """A client of two worker processes on loopback. It is not Dask's default client."""
-    with connect(n_workers=2) as client:
+@contextmanager
+def _deadline(seconds):
+    """A job waits for ever for workers that do not come back, which a test must not."""
+    earlier = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("The Dask cluster hangs."))
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+@pytest.fixture(scope="module")
+def _cluster():
+    """It ends with the module, as its threads would disturb tests that fork or count memory."""
+    dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
+    # A worker's imports take seconds, so every worker is forked from a process that has made them.
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set({_START_METHOD: "forkserver"}))
+        distributed.utils.get_mp_context().set_forkserver_preload(_PRELOADED)
+        with _deadline(180):
+            client = stack.enter_context(connect(n_workers=2))
         yield client
+
+
+@pytest.fixture
+def client(_cluster):
+    """A client of two worker processes on loopback. It is not Dask's default client."""
+    with _deadline(180):
+        _cluster.wait_for_workers(2)
+        yield _cluster
 
 
 @pytest.fixture

@@ -21,6 +21,8 @@ _LOCAL_SETTINGS = {
     "distributed.nanny.pre-spawn-environ.DASK_LOGGING__DISTRIBUTED": "critical",
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Dask gives up for good on a worker that takes 15 s to restart, as on a busy machine.
+    "distributed.deploy.lost-worker-timeout": "1 day",
     # Nobody watches these, and they take a tenth of a core.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
