@@ -1,17 +1,29 @@
 """Dask arrays, data frames and series as stored rows, on a cluster and without one."""
 
+import gc
 import operator
+import os
+import signal
+import time
 import uuid
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
+from bayescore import batch
 from bayescore._core import dask_sources
-from bayescore._core.cluster import cluster_for, using
+from bayescore._core.cluster import cluster_for, loaded, using
 from bayescore._core.stored import as_stored
 from bayescore._core.workers import Workers, blocks
+from bayescore.generative import NaiveBayes
+from bayescore.gp import GPRegressor
+from bayescore.graphical import BayesianNetwork, LinearChainCRF
 from bayescore.inference._views import Kept
+from bayescore.linear import BayesianLinearRegression
+from bayescore.statespace import LinearGaussianSSM
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
@@ -123,15 +135,76 @@ def test_a_pass_that_skips_rows_asks_for_no_others(client, monkeypatch):
         assert_array_equal(gathered(kept, 2000), X[X[:, 0] > 0])
 
 
-def test_columns_of_a_shuffled_frame_are_refused_until_it_is_persisted(place):
+def test_a_shuffled_frame_is_refused_until_it_is_persisted(request, place):
     frame = pd.DataFrame({"key": np.arange(60) % 7, "x": X[:60, 0], "y": X[:60, 0]})
-    frame = dd.from_pandas(frame, npartitions=3)
+    frame = dd.from_pandas(frame, npartitions=2)
     keys = dd.from_pandas(pd.DataFrame({"key": range(7)}), npartitions=2)
-    frame = frame.merge(keys, on="key") if place == "cluster" else frame.set_index("key")
-    inputs = as_stored(frame[["x"]])
-    assert_array_equal(np.sort(inputs, axis=None), np.sort(X[:60, 0]))
-    for targets in frame["y"], frame[["y"]], frame["y"].to_dask_array():
-        with pytest.raises(ValueError, match=r"frame\.persist\(\)"):
-            as_stored(targets)
-    frame = frame.persist()
-    assert_array_equal(np.ravel(as_stored(frame[["x"]])), as_stored(frame["y"]))
+    with request.getfixturevalue("client").as_current() if place == "cluster" else nullcontext():
+        joined = frame.merge(keys, on="key")
+        for values in joined[["x"]], joined["y"].to_dask_array(), frame.set_index("key")["y"]:
+            for read in as_stored, loaded:
+                with pytest.raises(ValueError, match=r"frame\.persist\(\)"):
+                    read(values)
+        joined = joined.persist()
+    assert_array_equal(np.sort(loaded(joined["x"])), np.sort(X[:60, 0]))
+    assert_array_equal(np.asarray(as_stored(joined))[:, 1], as_stored(joined["y"]))
+
+
+FRAME = pd.DataFrame({"a": X[:40, 0] > 0, "b": X[:40, 1] > 0, "y": X[:40, 2] > 0}).astype(int)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "n_arguments"),
+    [
+        (GPRegressor(optimize=False), 2),
+        (NaiveBayes(), 2),
+        (LinearChainCRF(max_iter=2), 2),
+        (BayesianNetwork(), 1),
+        (LinearGaussianSSM(max_iter=1), 1),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_model_that_loads_its_rows_takes_a_frame_unless_it_is_shuffled(model, n_arguments):
+    rows = dd.from_pandas(FRAME, npartitions=2).query("index > 3")
+    local, lazy, shuffled = (
+        [frame[["a", "b"]], frame["y"]][:n_arguments]
+        for frame in (FRAME[4:], rows, rows.shuffle("a"))
+    )
+    found, expected = clone(model).fit(*lazy), clone(model).fit(*local)
+    assert list(found.feature_names_in_) == ["a", "b"]
+    assert found.log_likelihood(*lazy) == expected.log_likelihood(*local)
+    with pytest.raises(ValueError, match="come from a shuffle"):
+        found.fit(*local[:-1], shuffled[-1])
+
+
+@pytest.mark.parametrize("n_rows", [1000, 400])
+def test_partitions_that_are_remade_differently_stop_the_job(client, tmp_path, n_rows):
+    def fickle(chunk):
+        return -chunk[:n_rows] if (tmp_path / "killed").exists() else chunk
+
+    with using(client):
+        rows = as_stored(da.from_array(X[:4000], chunks=(1000, 3)).map_blocks(fickle, meta=X[:0]))
+        (tmp_path / "killed").touch()
+        for pid in client.run(os.getpid).values():
+            os.kill(pid, signal.SIGKILL)
+        for read in lambda rows: gathered(rows, 1000), np.asarray:
+            with pytest.raises(RuntimeError, match="came out differently"):
+                read(rows)
+
+
+def test_nothing_stays_on_the_cluster_after_a_fit(client):
+    def settled():
+        return not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+
+    gc.collect()
+    gc.disable()
+    try:
+        with client.as_current():
+            model = BayesianLinearRegression().fit(da.from_array(X, chunks=(9000, 3)), X[:, 0])
+        batch.fit(model, da.from_array(X, chunks=(9000, 3)), X[:, 0], client=client)
+        while not settled():  # or the fixture's deadline passes
+            time.sleep(0.02)
+    finally:
+        gc.enable()
+    assert model.predict(X[:1]) == pytest.approx(X[0, 0])

@@ -49,9 +49,27 @@ def current_cluster() -> "Cluster | None":
     return _current.get()
 
 
+def _is_collection(values: Any) -> bool:
+    return hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")
+
+
+def loaded(values: Any) -> Any:
+    """A Dask collection as its NumPy or pandas equal, for a model that needs it whole."""
+    if not _is_collection(values):
+        return values
+    from bayescore._core.dask_collections import computed
+
+    return computed(values, _current.get())
+
+
+def labelled(values: Any) -> Any:
+    """What scikit-learn can read the names of columns from, as it cannot from a Dask frame."""
+    return values._meta if _is_collection(values) and hasattr(values, "iloc") else values
+
+
 def stored_collection(values: Any) -> Any:
     """A Dask array, data frame or series as ``Stored`` rows; otherwise None."""
-    if not (hasattr(type(values), "__dask_graph__") and hasattr(values, "to_delayed")):
+    if not _is_collection(values):
         return None
     from bayescore._core.dask_collections import stored_rows
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from bayescore._core.cluster import loaded
 from bayescore._core.validation import unmasked
 
 
@@ -15,6 +16,7 @@ def split_columns(X: Any, *, vector: bool = False) -> list[np.ndarray]:
 
     With ``vector``, a flat sequence is one column.
     """
+    X = loaded(X)
     if vector and hasattr(X, "to_frame"):
         X = X.to_frame()
     if hasattr(X, "iloc") and X.ndim == 2:

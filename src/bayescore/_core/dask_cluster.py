@@ -127,6 +127,15 @@ class Cluster:
 
         return self._results(starmap(job, enumerate(items)), 2 * self.n_threads)
 
+    def gather(self, function: Callable, *arguments: list) -> list:
+        """``function`` of futures that Dask can remake by itself."""
+        self._check_connection()
+        try:
+            return self.client.gather(self.client.map(function, *arguments, pure=False))
+        except Exception as error:
+            self._explain(error)
+            raise
+
     def _begin(self) -> None:
         self._check_connection()
         self._workforce.call_roll()
@@ -210,6 +219,10 @@ class Cluster:
                 self._forgive(error, losses)
                 _withdraw([job])
                 continue
+            if outcome != "done" or len(pending) == 1:
+                for source in job.sources:
+                    if isinstance(source, Partitions):
+                        source.check()
             if outcome == "done":
                 return unpack(value, job.held)
             if outcome == "failed":
@@ -220,14 +233,17 @@ class Cluster:
             job.sources[number].widen(span, *rows)
             _withdraw(pending)
 
-    def _forgive(self, error: Exception, losses: int) -> None:
-        """Raise, unless a lost worker explains the error and the task may be tried again."""
+    def _explain(self, error: Exception) -> None:
         self._check_connection()
         if type(error).__name__ == "KilledWorker":
             raise MemoryError(
                 "Every Dask worker that ran one of this job's tasks died, most likely for lack of "
                 "memory. Give each worker more, or use smaller partitions."
             ) from error
+
+    def _forgive(self, error: Exception, losses: int) -> None:
+        """Raise, unless a lost worker explains the error and the task may be tried again."""
+        self._explain(error)
         if not isinstance(error, CancelledError | OSError):
             raise error
         if losses > _LOSSES:

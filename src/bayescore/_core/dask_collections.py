@@ -1,14 +1,15 @@
 """Dask arrays, data frames and series as stored rows. Each partition is computed once."""
 
-import gc
+import re
 import sys
 import tempfile
 import threading
+import zlib
 from contextlib import nullcontext
-from functools import lru_cache, partial
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, compress
 from typing import IO, Any, NamedTuple
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import dask
 import numpy as np
@@ -23,15 +24,7 @@ from bayescore._core.stored import Mapped, Stored
 # The collections in use, so that one that is read twice is still computed once.
 ON_CLUSTERS: WeakValueDictionary[tuple, Stored] = WeakValueDictionary()
 _ON_DISK: WeakValueDictionary[str, Stored] = WeakValueDictionary()
-_SHUFFLED: WeakSet[Stored] = WeakSet()
-_SHUFFLES = (
-    "diskshuffle",
-    "p2pshuffle",
-    "taskshuffle",
-    "simpleshuffle",
-    "hashjoin",
-    "broadcastjoin",
-)
+_SHUFFLES = re.compile("(disk|p2p|task|simple)shuffle|hashjoin|broadcastjoin")
 _SERIAL = ("sync", "synchronous", "single-threaded")
 
 
@@ -118,27 +111,53 @@ def _joined(outlines: list[_Outline]) -> tuple[tuple[int, ...], np.dtype]:
     return (starts[-1], *filled[0].shape[1:]), dtype
 
 
-def _fetch(cluster: Cluster, futures: list, parts: list[tuple[int, Any]]) -> np.ndarray:
-    cuts = [cluster.client.submit(cut, futures[i], rows, pure=False) for i, rows in parts]
-    return np.concatenate(cluster.client.gather(cuts))
+def _signed_outline(rows: np.ndarray) -> tuple[_Outline, int]:
+    return _outline(rows), zlib.crc32(np.ascontiguousarray(rows))
+
+
+class _Computed(Partitions):
+    """Partitions that a cluster holds, and remakes if their worker dies."""
+
+    def __init__(self, cluster: Cluster, partitions: list, columns: tuple[str, ...]) -> None:
+        self._cluster, client = cluster, cluster.client
+        self._workers, self._all = set(client.nthreads()), client.compute(partitions)
+        self._signed = self._sign()
+        sizes = [outline.shape[0] for outline, _ in self._signed]
+        super().__init__(
+            client,
+            (*_joined([outline for outline, _ in self._signed]), columns),
+            list(accumulate(filter(None, sizes), initial=0)),
+            list(compress(self._all, sizes)),
+        )
+
+    def _sign(self) -> list[tuple[_Outline, int]]:
+        return self._cluster.gather(_signed_outline, self._all)
+
+    def check(self) -> None:
+        workers = set(self.client.nthreads())
+        if self._workers - workers and self._sign() != self._signed:
+            raise RuntimeError(
+                "A Dask worker was lost, and its partitions came out differently when computed "
+                "again. Write the rows to Parquet, and read them from there."
+            )
+        self._workers = workers
+
+    def fetch(self, parts: list[tuple[int, Any]]) -> np.ndarray:
+        """These rows of these partitions."""
+        try:
+            futures, rows = [self._whole[i] for i, _ in parts], [rows for _, rows in parts]
+            return np.concatenate(self._cluster.gather(cut, futures, rows))
+        finally:
+            self.check()
 
 
 class Remote(Stored):
-    """Partitions that a cluster holds, and remakes if their worker dies."""
-
-    cluster: Any = None
+    """Rows on a cluster. Passes go to them, and anything else reads them a stretch at a time."""
 
     def __init__(self, cluster: Cluster, partitions: list, columns: tuple[str, ...]) -> None:
-        client = cluster.client
-        futures = client.compute(partitions)
-        outlines = client.gather(client.map(_outline, futures, pure=False))
-        self.cluster, self.columns = cluster, columns
-        self.shape, self.dtype = _joined(outlines)
-        sizes = [outline.shape[0] for outline in outlines]
-        self._futures = [future for future, size in zip(futures, sizes, strict=True) if size]
-        bounds = list(accumulate(filter(None, sizes), initial=0))
-        self.partitions = Partitions(client, self, bounds, self._futures)
-        fetch, size = partial(_fetch, cluster, self._futures), self._rows_a_read
+        self.cluster, self.partitions = cluster, _Computed(cluster, partitions, columns)
+        self.shape, self.dtype, self.columns = self.partitions.outline
+        fetch, bounds, size = self.partitions.fetch, self.partitions.bounds, self._rows_a_read
         # Blocks are small beside the cost of a message, so their neighbours come with them.
         self._stretch = lru_cache(3)(lambda i: fetch(overlaps(bounds, i * size, (i + 1) * size)))
         self._lock = threading.Lock()
@@ -156,7 +175,7 @@ class Remote(Stored):
         bounds = self.partitions.bounds
         groups = enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1])))
         parts = [(i, group - bounds[i]) for i, group in groups if len(group)]
-        return _fetch(self.cluster, self._futures, parts).astype(self.dtype, copy=False)
+        return self.partitions.fetch(parts).astype(self.dtype, copy=False)
 
     def __reduce__(self) -> Any:
         raise TypeError("Rows on a Dask cluster cannot be pickled. Pass the collection instead.")
@@ -200,20 +219,23 @@ def _default_client() -> Any:
     return client if isinstance(client, sys.modules["distributed"].Client) else None
 
 
-def _check_order(chunk: Any, ndim: int) -> bool:
-    """Whether a graph shuffles rows. Two that do cannot be matched, even if made from one frame."""
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in chunk.__dask_graph__()}
-    if not any(name.startswith(_SHUFFLES) for name in names):
-        return False
-    if _SHUFFLED:
-        gc.collect()  # those of an earlier fit do not count
-    if ndim == 1 or _SHUFFLED:
-        raise ValueError(
-            "This Dask column comes from a shuffle (as in merge, set_index or sort_values), which "
-            "can give each column its own order of rows. Call frame = frame.persist(), or write "
-            "the frame to Parquet, before taking X and y from it."
-        )
-    return True
+def _check_order(values: Any) -> None:
+    """Refuse rows whose order can change each time that they are computed."""
+    for key, task in values.__dask_graph__().items():
+        name = str(key[0] if isinstance(key, tuple) else key)
+        # A persisted result keeps the name of its last step.
+        if _SHUFFLES.search(name) and dask.istask(task) and type(task).__name__ != "Alias":
+            raise ValueError(
+                "These Dask rows come from a shuffle (as in merge, set_index or sort_values), so "
+                "X, y and the predictions could each have another order of rows. Call frame = "
+                "frame.persist(), or write the frame to Parquet, before taking columns from it."
+            )
+
+
+def computed(values: Any, cluster: Cluster | None) -> Any:
+    """The NumPy or pandas object that a collection stands for."""
+    _check_order(values)
+    return values.compute(scheduler=cluster and cluster.client)
 
 
 def stored_rows(values: Any, cluster: Cluster | None) -> Stored | None:
@@ -228,10 +250,10 @@ def stored_rows(values: Any, cluster: Cluster | None) -> Stored | None:
         return rows
     names = tuple(values.columns) if values.ndim == 2 and hasattr(values, "columns") else ()
     columns = names if all(isinstance(name, str) for name in names) else ()
-    # Dask picks a way to shuffle by the current client.
+    # Planning a graph can compute a part of it.
     with nullcontext() if client is None else client.as_current():
+        _check_order(values)
         chunks = values.to_delayed()
-    shuffled = _check_order(chunks.flat[0] if hasattr(chunks, "flat") else chunks[0], values.ndim)
     grid = chunks if isinstance(chunks, np.ndarray) and chunks.ndim == 2 else zip(chunks)
     partitions = [dask.delayed(_as_rows, pure=True)(*row) for row in grid]
     if client is None:
@@ -241,6 +263,4 @@ def stored_rows(values: Any, cluster: Cluster | None) -> Stored | None:
     known[key] = rows
     if cluster is not None:
         cluster.collections.append(rows)
-    if shuffled:
-        _SHUFFLED.add(rows)
     return rows

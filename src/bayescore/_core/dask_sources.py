@@ -34,9 +34,9 @@ class Partitions:
 
     by_path = False
 
-    def __init__(self, client: Any, rows: Stored, bounds: list[int], futures: list) -> None:
+    def __init__(self, client: Any, outline: tuple, bounds: list[int], futures: list) -> None:
         self.client, self.bounds = client, bounds
-        self._outline = (rows.shape, rows.dtype, rows.columns)
+        self.outline = outline  # the shape, type and columns of the whole
         self._whole, self._cuts = dict(enumerate(futures)), dict[tuple, Any]()
         self._before = self._after = _MARGIN
 
@@ -61,12 +61,15 @@ class Partitions:
                 parts[at] = (i, slice(0, size))
         start = self.bounds[parts[0][0]] + parts[0][1].start if parts else 0
         futures = [self._part(i, part, rows) for i, part in parts]
-        return (Pieces, (*self._outline, number, start), len(futures)), futures
+        return (Pieces, (*self.outline, number, start), len(futures)), futures
 
     def widen(self, span: slice, start: int = 0, stop: int = 0) -> None:
         """Let tasks have rows as far from their own as one has asked for, and some more."""
         self._before = max(self._before, 2 * (span.start - start))
         self._after = max(self._after, 2 * (stop - span.stop))
+
+    def check(self) -> None:
+        """Raise if the rows are no longer those that earlier passes read."""
 
     def forget_lost(self) -> None:
         self._cuts = _alive(self._cuts)
@@ -118,7 +121,8 @@ class Streamed(Partitions):
 
     def __init__(self, client: Any, rows: Stored, send: Send) -> None:
         size = _PIECE_BYTES // max(math.prod(rows.shape[1:]) * rows.dtype.itemsize, 1) + 1
-        super().__init__(client, rows, [*range(0, len(rows), size), len(rows)], [])
+        outline = (rows.shape, rows.dtype, rows.columns)
+        super().__init__(client, outline, [*range(0, len(rows), size), len(rows)], [])
         self._send = send
         if isinstance(rows, Mapped) and rows.path and not _replaced(rows):
             with suppress(OSError):

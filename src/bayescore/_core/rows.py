@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.cluster import labelled
 from bayescore._core.columns import split_columns
 from bayescore._core.stored import Stored, as_stored
 from bayescore._core.text import pack, stacked
@@ -144,7 +145,7 @@ def as_table(table: Any, name: str) -> np.ndarray:
 
 def _check_text(estimator: Any, kernel: Any, X: ArrayLike, *, reset: bool) -> Matrix:
     columns = split_columns(X, vector=True)
-    outline = X if column_names(X) is not None else np.empty((0, len(columns)))
+    outline = labelled(X) if column_names(X) is not None else np.empty((0, len(columns)))
     validate_data(estimator, outline, reset=reset, skip_check_array=True)
     names = getattr(estimator, "feature_names_in_", None)
     return pack(columns, kernel._text_columns(len(columns), names), names)

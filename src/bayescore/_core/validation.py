@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.cluster import loaded
 from bayescore._core.workers import blocks
 
 Seed = int | np.random.Generator | np.random.RandomState | None
@@ -67,6 +68,7 @@ def check_finite(
 
 def unmasked(values: Any) -> Any:
     """Masked cells are missing, and conversion to an array would show what lies under them."""
+    values = loaded(values)
     return (
         np.ma.filled(values.astype(np.float64), np.nan) if np.ma.isMaskedArray(values) else values
     )

@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.cluster import loaded
 from bayescore._core.columns import split_columns
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import column_names
@@ -73,6 +74,7 @@ class NaiveBayes(GenerativeClassifier):
         return np.flatnonzero(self.distributions_ == kind)
 
     def _table(self, X: ArrayLike, *, reset: bool, sample_weight: ArrayLike | None = None) -> Any:
+        X = loaded(X)
         columns = split_columns(X) if _columns.is_mixed(X) else None
         if columns is None:
             table = check_numbers(self, X, reset=reset, sparse=True)

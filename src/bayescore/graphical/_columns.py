@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
+from bayescore._core.cluster import loaded
 from bayescore.graphical._factors import UNOBSERVED
 
 #: Shape (n_variables, n_rows), in the narrowest signed type; ``UNOBSERVED`` in a gap.
@@ -182,6 +183,6 @@ def _split(X: Any, variables: Sequence[Any]) -> tuple[dict[Any, Any], int]:
 def read_columns(
     X: Any, variables: Sequence[Any], ignored: Any = None
 ) -> tuple[dict[Any, Column], int]:
-    columns, n_rows = _split(X, variables)
+    columns, n_rows = _split(loaded(X), variables)
     columns.pop(ignored, None)
     return {name: _column(name, each, not is_named(X)) for name, each in columns.items()}, n_rows

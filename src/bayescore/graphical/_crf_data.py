@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse, vstack
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.cluster import loaded
 from bayescore._core.rows import column_names
 from bayescore._core.validation import as_floats
 from bayescore._native import items as native
@@ -175,7 +176,7 @@ def _from_matrices(matrices: list[Any]) -> Items:
 
 def read_items(X: Any, lengths: ArrayLike | None, known: dict[str, int] | None = None) -> Items:
     """Features outside ``known``, if that is given, are dropped from dicts."""
-    if not _is_matrix(X):
+    if not _is_matrix(X := loaded(X)):
         if not _is_listlike(X):
             raise ValueError(f"X must be a list of sequences, or a matrix; got {X!r:.60}.")
         X = list(X)
@@ -199,7 +200,7 @@ def read_items(X: Any, lengths: ArrayLike | None, known: dict[str, int] | None =
 
 def read_labels(y: Any, items: Items) -> list[Any]:
     """One label a row."""
-    if not _is_listlike(y):
+    if not _is_listlike(y := loaded(y)):
         raise ValueError(f"y must hold a label for each position of X; got {y!r:.60}.")
     if hasattr(y, "columns"):
         y = np.asarray(y)  # A frame would iterate over its columns' names.

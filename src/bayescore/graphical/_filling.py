@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayescore._core.cluster import loaded
 from bayescore.graphical._cells import decode, is_numeral, is_positional, positions, used_levels
 from bayescore.graphical._columns import Codes, Column, as_array, column_names, is_arrow, is_named
 
@@ -69,7 +70,7 @@ def with_gaps_filled(
     filled: Codes,
 ) -> Any:
     """A pandas frame or Arrow table for one, a dict for other named columns, or else an array."""
-    if hasattr(X, "iloc"):
+    if hasattr(X := loaded(X), "iloc"):
         copy = X.copy()
     elif is_named(X):
         found = {name: as_array(X[name]) for name in column_names(X)}

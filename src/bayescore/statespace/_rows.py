@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.cluster import labelled
 from bayescore._core.rows import as_table, column_names
 from bayescore._core.validation import as_floats, check_finite
 from bayescore._core.workers import blocks
@@ -93,7 +94,7 @@ def check_data(
     values = as_table(X, "X")
     check_finite("X", values, column_names(X), gaps=True)
     if hasattr(model, "feature_names_in_"):
-        validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)
+        validate_data(model, labelled(X), reset=False, skip_check_array=True, ensure_2d=False)
     inputs = check_covariates(model, "covariates", covariates, len(values), count)
     return Data(values, inputs, sequence_ends(lengths, len(values)))
 
@@ -104,7 +105,7 @@ def forget_names(model: Any) -> None:
 
 
 def keep_names(model: Any, X: ArrayLike, covariates: MaybeArray) -> None:
-    validate_data(model, X, skip_check_array=True, ensure_2d=False)
+    validate_data(model, labelled(X), skip_check_array=True, ensure_2d=False)
     if (names := column_names(covariates)) is not None:
         model.covariate_names_in_ = names
 
