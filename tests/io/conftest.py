@@ -29,6 +29,6 @@ def read(saved):
 
     def columns(content, **options):
         with read_table(saved(content), **options) as table:
-            return np.asarray(table[table.columns]).T
+            return np.asarray(table.codes(table.columns)).T
 
     return columns

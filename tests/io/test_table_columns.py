@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from bayescore.io import read_table
 from bayescore.io._tables import open_source, read_blocks, spool
+from bayescore.linear import BayesianLogisticRegression
 
 pytestmark = pytest.mark.usefixtures("_block_sizes")
 NAN = np.nan
@@ -40,7 +41,20 @@ def test_categories_do_not_depend_on_the_order_of_rows(saved):
         table = read_table(saved("pain\n" + "\n".join(cells)))
         assert table.schema["pain"]["categories"] == ["mild", "none", "severe"]
         codes = {"mild": 0, "none": 1, " severe": 2, "NA": NAN}
-        assert_array_equal(table["pain"], [codes[cell] for cell in cells])
+        assert_array_equal(table.codes("pain"), [codes[cell] for cell in cells])
+
+
+def test_categories_are_text_until_numbers_are_asked_for(saved):
+    path = saved("x,y,z\n1,no,b\n2,no,\n3,yes,a\n2,yes,a\n")
+    table, frame = read_table(path), pd.read_csv(path)
+    assert_array_equal(table["y"][[3, 0]], ["yes", "no"])
+    assert pd.Series(np.asarray(table["z"])).equals(frame["z"].astype(object).infer_objects())
+    ours = BayesianLogisticRegression().fit(table[["x"]], table["y"])
+    theirs = BayesianLogisticRegression().fit(frame[["x"]], frame["y"])
+    assert ours.classes_.tolist() == ["no", "yes"]
+    assert_allclose(ours.predict_proba(table[["x"]]), theirs.predict_proba(frame[["x"]]))
+    with pytest.raises(ValueError, match=r"'y' holds categories.*indicators.*codes"):
+        table[["x", "y"]]
 
 
 def test_categories_that_look_like_something_else(read):

@@ -24,7 +24,7 @@ sizes = pytest.mark.usefixtures("_block_sizes")
 
 
 def loaded(table):
-    return np.asarray(table[table.columns])
+    return np.asarray(table.codes(table.columns))
 
 
 @sizes
@@ -106,7 +106,7 @@ def test_npy_is_read_where_it_lies(dtype, order, tmp_path):
     assert_array_equal(table[["x2", "x0"]], array[:, [2, 0]])
     assert_array_equal(pickle.loads(pickle.dumps(table["x1"])), array[:, 1])
     coded = read_table(tmp_path / "t.npy", categorical=["x0"], missing=[1])
-    assert_array_equal(coded[["x0", "x1"]][:2], [[0, NAN], [1, 4]])
+    assert_array_equal(coded.codes(["x0", "x1"])[:2], [[0, NAN], [1, 4]])
 
 
 def test_npy_records_and_compressed_npy(read):
@@ -129,7 +129,7 @@ def test_fasta_records_are_sequences(saved):
     content = ";remark\n>one first, of two\r\nTGca\n\nNn A\n>two\nGG"
     table = read_table(saved(gzip.compress(content.encode()), "t.fa.gz"))
     assert table.schema["symbol"]["categories"] == ["A", "C", "G", "T"]
-    assert_array_equal(table["symbol"], [3, 2, 1, 0, NAN, NAN, 0, 2, 2])
+    assert_array_equal(table.codes("symbol"), [3, 2, 1, 0, NAN, NAN, 0, 2, 2])
     assert (table.lengths.tolist(), table.sequence_ids.to_pylist()) == ([7, 2], ["one", "two"])
     assert [table.place(row)[-1] for row in range(9)] == list("333355577")
 

@@ -65,7 +65,7 @@ def stored(table: Table, columns: Sequence[Column]) -> Any:
     names = [column.name for column in columns]
     if spread := [column for column in columns if column.is_spread]:
         return table.indicators(names, drop_first=spread[0].drops_first)
-    return table[names]
+    return table.codes(names)
 
 
 def loaded(table: Table, columns: list[Column]) -> np.ndarray:
@@ -75,7 +75,7 @@ def loaded(table: Table, columns: list[Column]) -> np.ndarray:
         f"Loading {len(table):,} rows of text",
         "Use fewer rows, or a model that fits out of core.",
     )
-    return np.asarray(table[[column.name for column in columns]])
+    return np.asarray(table.codes([column.name for column in columns]))
 
 
 def per_sequence(values: Any, lengths: Any, name: str, place: Any) -> np.ndarray:

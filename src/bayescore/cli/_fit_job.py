@@ -67,7 +67,7 @@ def _targets(model: Any, table: Table, schema: Schema) -> Any:
     if not schema.targets or traits.is_network(model):
         return None
     names = [each.name for each in schema.targets]
-    y = table[names if len(names) > 1 else names[0]]
+    y = table.codes(names if len(names) > 1 else names[0])
     if not (traits.takes_unlabelled_rows(model) or traits.is_tagger(model)):
         return y
     labels = np.asarray(y)

@@ -152,7 +152,7 @@ class Stream:
         if traits.is_sequential(self._model):
             lengths = np.array([len(table)]) if table.lengths is None else table.lengths
             pieces = _whole_sequences(lengths, self._size)
-        values, kept = table[self._names], _Kept(table)
+        values, kept = table.codes(self._names), _Kept(table)
         for rows, lengths in pieces:
             yield Part(values[rows], lengths, kept.within(rows), _shifted(table.place, rows.start))
 

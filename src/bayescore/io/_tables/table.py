@@ -89,14 +89,36 @@ class Columns(Stored):
         return f"<{len(self):,} stored rows of {', '.join(self.columns)}>"
 
 
+class Labels(Stored):
+    """A column of categories as text. If any is missing they are objects, with NaN there."""
+
+    def __init__(self, codes: Stored, categories: Sequence[str], complete: bool) -> None:
+        self._codes = codes
+        self._texts = np.array(categories) if complete else np.array([*categories, np.nan], object)
+        self.shape, self.dtype, self.columns = codes.shape, self._texts.dtype, codes.columns
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        return self._decoded(self._codes[start:stop])
+
+    def _gather(self, rows: np.ndarray) -> np.ndarray:
+        return self._decoded(self._codes[rows])
+
+    def _decoded(self, codes: np.ndarray) -> np.ndarray:
+        return self._texts[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} stored labels of {self.columns[0]}>"
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Table:
     """Columns of numbers on disk, from `read_table`.
 
     ``table["y"]`` is a vector and ``table[["a", "b"]]`` a matrix, which estimators take as they
-    take arrays, and which ``numpy.asarray`` loads. Categories are codes from 0, dates are days
-    since 1970, and missing values are NaN. The scratch file is removed by `close`, at the end of
-    a ``with`` block, or once neither the table nor any of its columns is in use.
+    take arrays, and which ``numpy.asarray`` loads. Dates are days since 1970, and missing values
+    are NaN. Categories are text, which `indicators` and `codes` turn into numbers. The scratch
+    file is removed by `close`, at the end of a ``with`` block, or once neither the table nor any
+    of its columns is in use.
 
     Attributes
     ----------
@@ -123,6 +145,9 @@ class Table:
     _scratch: Scratch | None
     _kept: Shelf | None
 
+    def __post_init__(self) -> None:
+        self._names = Names(f"The table from {self._label}", self.columns)
+
     def __len__(self) -> int:
         return len(self._places)
 
@@ -135,8 +160,7 @@ class Table:
     def _find(self, names: str | Sequence[str]) -> list[int]:
         if isinstance(names, slice | int):
             raise TypeError(f"A table takes a column's name or a list of names; got {names!r}.")
-        lookup = Names(f"The table from {self._label}", self.columns)
-        return [lookup.position(name) for name in as_texts(names)]
+        return [self._names.position(name) for name in as_texts(names)]
 
     def _select(
         self, names: str | Sequence[str], spread: bool = False, drop_first: bool = False
@@ -159,6 +183,21 @@ class Table:
         return Columns(rows, positions, names, self._recodes, vector, schema, drop_first)
 
     def __getitem__(self, names: str | Sequence[str]) -> Stored:
+        for i in self._find(names):
+            name = self.columns[i]
+            if (categories := self.schema[name].get("categories")) is None:
+                continue
+            if isinstance(names, str):
+                return Labels(self._select(name), categories, self._first_missing[i] is None)
+            raise ValueError(
+                f"Column {name!r} holds categories, and a matrix holds numbers. Use "
+                "table.indicators([...]) for a column of 0 and 1 for each category, or "
+                "table.codes([...]) for a model of symbols."
+            )
+        return self._select(names)
+
+    def codes(self, names: str | Sequence[str]) -> Stored:
+        """A vector or a matrix in which each category is its place in the schema, from 0."""
         return self._select(names)
 
     def indicators(self, names: Sequence[str], *, drop_first: bool = False) -> Stored:
