@@ -186,15 +186,15 @@ def test_a_result_that_no_file_can_hold_is_computed_again(run):
     assert results[0] is not results[1]
 
 
-def test_state_set_aside_lasts_while_its_inputs_do(run):
-    def count(inputs):
-        with aside(inputs) as (file, prefix):
+def test_state_set_aside_lasts_while_the_build_does(run):
+    def count():
+        with aside() as (file, prefix):
             file.put(prefix + "count", (file.get(prefix + "count") or 0) + 1)
             return file.get(prefix + "count")
 
-    assert [run(lambda: count(1.0)) for _ in range(2)] == [1, 2]
+    assert [run(count) for _ in range(2)] == [1, 2]
     with pytest.warns(RuntimeWarning, match="From step 1 on"):
-        assert run(lambda: count(2.0)) == 1
+        assert run(count, build="another") == 1
 
 
 def test_results_come_back_with_their_types_and_order_in_memory():

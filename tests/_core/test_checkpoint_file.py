@@ -164,6 +164,7 @@ def test_values_that_differ_anywhere_have_other_descriptions():
     values = [
         *(long, np.append(long[1:], 5e-324), long[:, None]),
         *(np.array([2**60]), np.array([2**60 + 1])),
+        *(pd.DataFrame({"id": [2**60 + step], "x": [0.5]}) for step in (0, 1)),
         *(np.array(["a", "bc"]), np.array(["ab", "c"]), np.array(["1", "2"]), np.array([1, 2])),
         *(pd.DataFrame({"a": pd.Categorical(["x"], order)}) for order in (["x", "y"], ["y", "x"])),
         *(sparse.csr_array(np.eye(3)), sparse.csr_array(np.eye(3)[::-1])),

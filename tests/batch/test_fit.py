@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.random_projection import GaussianRandomProjection
 
 from bayescore import batch, generative, gp, graphical, hmm, latent, linear, mixture, statespace
 from bayescore._core import checkpoint, checkpoint_file
@@ -217,6 +221,37 @@ def test_a_finished_model_takes_the_names_of_the_table_that_it_is_given(path):
     batch.fit(gaussians(), X[:200], checkpoint=path)
     model = batch.fit(gaussians(), pd.DataFrame(X[:200], columns=[*"abc"]), checkpoint=path)
     assert_array_equal(model.feature_names_in_, [*"abc"])
+
+
+FLAGS = pd.DataFrame((X[:40, :2] > 1).astype(int), columns=[*"ab"])
+
+
+@pytest.mark.parametrize("kind", ["category", bool])
+def test_a_finished_model_is_not_given_for_columns_of_other_types(kind, path):
+    first, second = (FLAGS.astype(float).astype({name: kind}) for name in "ab")
+    earlier = batch.fit(generative.NaiveBayes(), first, labels[:40], checkpoint=path)
+    model = batch.fit(generative.NaiveBayes(), second, labels[:40], checkpoint=path)
+    assert bits(model) == bits(generative.NaiveBayes().fit(second, labels[:40])) != bits(earlier)
+
+
+def test_other_names_of_covariates_and_of_numbered_columns_are_refused(path):
+    fit = partial(batch.fit, statespace.StructuralSSM(), y[:40], checkpoint=path)
+    fit(covariates=FLAGS)
+    with pytest.raises(ValueError, match="the header of covariates was"):
+        fit(covariates=FLAGS.set_axis([*"ba"], axis=1))
+    fit = partial(batch.fit, graphical.BayesianNetwork(), checkpoint=path.with_name("network"))
+    fit(FLAGS.set_axis([5, 7], axis=1))
+    with pytest.raises(ValueError, match="the header of X was"):
+        fit(FLAGS.set_axis([7, 5], axis=1))
+
+
+def test_a_pipeline_keeps_a_seed_for_each_step_and_takes_no_nameless_function(path):
+    pipeline = make_pipeline(GaussianRandomProjection(2), gaussians(random_state=None))
+    first, second = (batch.fit(clone(pipeline), X[:200], checkpoint=path) for _ in range(2))
+    assert bits(first[-1]) == bits(second[-1])
+    pipeline = make_pipeline(FunctionTransformer(lambda x: x), gaussians())
+    with pytest.raises(TypeError, match="knows a function by its name"):
+        batch.fit(pipeline, X[:200], checkpoint=path.with_name("other"))
 
 
 def test_bad_input_leaves_no_checkpoint_to_refuse_the_corrected_job(path):

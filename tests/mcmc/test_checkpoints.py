@@ -47,7 +47,13 @@ def test_a_run_goes_on_from_any_commit_to_the_same_bits(name, path, monkeypatch)
 
 
 def test_threads_share_a_checkpoint(path, monkeypatch):
-    assert_resumes(partial(RUNS["slice"], random_state=1, n_jobs=2), path, monkeypatch, 23)
+    # How many commits there are depends on how the threads take turns.
+    run = partial(RUNS["slice"], random_state=1, n_jobs=2)
+    expected, (trace, files) = run(), files_at_kills(run, path, monkeypatch, 23)
+    assert_same_bits(trace, expected)
+    for contents in files:
+        path.write_bytes(contents)
+        assert_same_bits(run(checkpoint=path), expected)
 
 
 def test_the_evidence_by_tempering_keeps_its_chains(path):
@@ -60,7 +66,7 @@ def test_resume_takes_a_checkpoint_and_carries_on_a_restored_trace(path, monkeyp
     start(n_draws=5, checkpoint=path)
     earlier = start(n_draws=5, checkpoint=path)
     path.unlink()
-    more = partial(mcmc.resume, earlier, glm(), n_draws=20)
+    more = partial(mcmc.resume, earlier, glm(), n_draws=20, n_jobs=1)
     assert_resumes(more, path, monkeypatch, 7)
     assert more().draws.tobytes() == start(n_draws=25).draws.tobytes()
     with pytest.raises(ValueError, match="trace was"):
@@ -203,6 +209,18 @@ def test_damaged_later_and_foreign_files_are_refused(path, monkeypatch):
         with pytest.raises(ValueError, match=message):
             RUNS["slice"](checkpoint=path)
         assert path.read_bytes() == contents
+
+
+def test_a_later_releases_option_matches_at_its_default(path):
+    def sampler(checkpoint, client=None, *, later=0.5): ...
+
+    given = {"checkpoint": path, "client": None}
+    with _checkpoints.opened(sampler, given) as first:
+        pass
+    with _checkpoints.opened(sampler, given | {"later": 0.5}) as second:
+        assert second.random_state == first.random_state
+    with pytest.raises(ValueError, match="later was not given"):
+        _checkpoints.opened(sampler, given | {"later": 1.0}).__enter__()
 
 
 def test_a_mistake_leaves_no_checkpoint(path):

@@ -1,12 +1,15 @@
 """The chains that estimators run go on after a kill, and spread over workers, to the same bits."""
 
+import json
+import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
-from bayescore import batch, gp, mixture
+from bayescore import batch, gp, hmm, mixture
 from bayescore.gp._integration import _Density
 from bayescore.mixture import _partitions
 from chain_cases import assert_resumes, assert_same_bits, files_at_kills
@@ -69,6 +72,31 @@ def test_other_data_options_or_fitted_values_are_refused(path):
         model.sample_posterior(ROWS, checkpoint=path, **SHORT)
     with pytest.raises(ValueError, match="dof_prior was None"):
         model.set_params(dof_prior=9).sample_posterior(ROWS, checkpoint=path, **SHORT)
+
+
+SAVED = Path(__file__).parents[1] / "saved" / "chain-checkpoints"
+# Exact in binary, so that they have one digest on every machine.
+SAVED_X = np.c_[np.arange(24) % 5 / 4, np.arange(24) * 3 % 7 / 4] + np.arange(24)[:, None] // 6 % 2
+SAVED_PARTS = {"means": [[0.5, 0.5], [1.5, 1.5]], "covariance_type": "full"}
+
+
+def saved_run(name, path):
+    spreads, halves = [np.eye(2) / 4] * 2, [0.5, 0.5]
+    if name == "hmm":
+        parts = {"startprob": halves, "transmat": [halves] * 2, "covars": spreads}
+        model = hmm.GaussianHMM.from_parameters(**parts, **SAVED_PARTS)
+    else:
+        parts = {"weights": halves, "covariances": spreads}
+        model = mixture.GaussianMixture.from_parameters(**parts, **SAVED_PARTS)
+    return model.sample_posterior(SAVED_X, n_draws=4, n_warmup=2, n_chains=1, checkpoint=path)
+
+
+@pytest.mark.parametrize("name", ["hmm", "mixture"])
+def test_checkpoints_of_format_1_go_on(name, path):
+    """Each stops among its draws. Its state names the attributes of a model's families."""
+    shutil.copy(SAVED / f"format1-{name}.checkpoint", path)
+    expected = json.loads((SAVED / f"format1-{name}.json").read_text())
+    assert_allclose(saved_run(name, path).draws, expected, rtol=1e-7)
 
 
 def test_posterior_draws_spread_over_workers(client):

@@ -143,10 +143,10 @@ class Step:
         if journal.file.due():
             journal.file.commit()
 
-    def reserve(self, check: str | None) -> str:
+    def reserve(self) -> str:
         """A prefix for names, under which is nothing but what this very step put there."""
         journal = self._journal
-        mark = {"check": check or journal._build}
+        mark = {"check": journal._build}
         if journal.file.get(self._name) != mark:
             if self.recorded:
                 self._diverge()
@@ -191,15 +191,15 @@ def next_step(kind: str) -> Step | None:
 
 
 @contextmanager
-def aside(inputs: Any = None) -> Iterator[tuple["Checkpoint", str] | None]:
+def aside() -> Iterator[tuple["Checkpoint", str] | None]:
     """For a step that keeps its own state, as chains do: the file, and a prefix for its names.
 
-    The state is dropped if the plain data ``inputs`` have changed, or without them, the build.
+    Nothing checks that state, so it is dropped if the build has changed.
     """
     if (journal := _current.journal) is None:
         yield None
         return
-    prefix = journal.next_step("aside").reserve(None if inputs is None else digest(inputs))
+    prefix = journal.next_step("aside").reserve()
     with recording(None):
         yield journal.file, prefix
 

@@ -1,9 +1,10 @@
 """Say what a job is, in short texts that stay the same from release to release."""
 
 import hashlib
+import inspect
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -48,7 +49,9 @@ def _blocks(values: Any) -> Iterator[np.ndarray]:
         block = values.iloc[start : start + size]
         types = block.dtypes if block.ndim == 2 else [block.dtype]
         if block.ndim == 2 and all(each.kind in "biuf" for each in types):
-            yield block.to_numpy(float, na_value=np.nan)
+            floats = block.to_numpy(float, na_value=np.nan)
+            whole = floats[:, [each.kind in "iu" for each in types]]
+            yield block.astype(object).to_numpy() if (np.abs(whole) >= 2**53).any() else floats
         else:
             yield block.to_numpy()
 
@@ -100,6 +103,11 @@ def _text(value: Any) -> str:
     if isinstance(value, partial):
         return _text([value.func, value.args, value.keywords])
     if isinstance(value, type) or (callable(value) and hasattr(value, "__qualname__")):
+        if not isinstance(value, type) and "<" in value.__qualname__:
+            raise TypeError(
+                f"A checkpoint knows a function by its name, and {value.__qualname__} could be any "
+                "of several. Define it at the top level of a module."
+            )
         return value.__qualname__
     if hasattr(value, "__array__"):
         return _text(np.asarray(value))
@@ -121,3 +129,14 @@ def describe(value: Any) -> str:
     if len(text) <= _LONGEST or text[0].isdigit():
         return text
     return f"a value with digest {hashlib.sha256(text.encode()).hexdigest()[:32]}"
+
+
+def at_defaults(function: Callable, arguments: Mapping[str, Any]) -> set[str]:
+    """The arguments that are at their defaults, which a release without them matches."""
+    return {
+        name
+        for name, declared in inspect.signature(function).parameters.items()
+        if name in arguments
+        and type(arguments[name]) is type(declared.default)
+        and describe(arguments[name]) == describe(declared.default)
+    }

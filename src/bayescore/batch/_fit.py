@@ -14,7 +14,7 @@ from bayescore._core.checkpoint_file import Checkpoint
 from bayescore._core.cluster import using
 from bayescore._core.encoding import is_ours
 from bayescore._core.files import FilePath
-from bayescore.batch._job import build_of, job_of, labelling_of, owners_in
+from bayescore.batch._job import build_of, job_of, labelling_of
 
 Model = TypeVar("Model")
 
@@ -22,8 +22,11 @@ Model = TypeVar("Model")
 @contextmanager
 def _seeded(model: Any, seed: int) -> Iterator[None]:
     """Use a seed for each ``random_state=None``, and put generators back on failure."""
+    options = model.get_params()
     owners = [
-        owner for _, owner in owners_in(model) if "random_state" in owner.get_params(deep=False)
+        model if name == "random_state" else options[name.removesuffix("__random_state")]
+        for name in sorted(options)
+        if name.rpartition("__")[2] == "random_state"
     ]
     given = [owner.random_state for owner in owners]
     before = deepcopy(given)
@@ -94,15 +97,15 @@ def fit(
         if checkpoint is None:
             estimator.fit(*data, **fit_arguments)
             return model
-        job, defaults = job_of(model, X, y, fit_arguments)
+        given = {"X": X, "y": y, **fit_arguments}
+        tables = {name: table for name, table in given.items() if table is not None}
+        (job, defaults), labelling = job_of(model, tables), labelling_of(tables)
         with Checkpoint(checkpoint, job, defaults=defaults) as file:
-            labelling = labelling_of(*data)
-            if file.get("labelling") == labelling and type(kept := file.get("model")) is type(
-                model
-            ):
+            kept = file.get("model") if file.get("labelling") == labelling else None
+            if type(kept) is type(model):
                 _adopt(model, kept)
                 return model
-            journal = Journal(file, build_of(X))
+            journal = Journal(file, build_of(labelling))
             with _seeded(model, file.seed), recording(journal):
                 estimator.fit(*data, **fit_arguments)
             # A model that no file can hold leaves its journal instead.

@@ -204,7 +204,7 @@ def gibbs(
     SamplingWarning
         If the chains are stuck or have not mixed.
     """
-    with opened("gibbs", locals()) as job:
+    with opened(gibbs, locals()) as job:
         if not isinstance(model, Model):
             raise TypeError(f"gibbs needs a Model; got a {type(model).__name__}.")
         count = None if n_chains is None else check_count("n_chains", n_chains)

@@ -103,6 +103,6 @@ def resume(
         "verbose": verbose,
     }
     given = {"trace": (trace.draws, run), "log_density": log_density, **steps}
-    with opened("resume", given | {"checkpoint": checkpoint, "client": client}) as job:
+    with opened(resume, given | {"checkpoint": checkpoint, "client": client}) as job:
         extras = {"proposal": proposal}
         return warned(run_chains(kernel, sampled, run, job, earlier=trace, extras=extras, **steps))

@@ -219,7 +219,7 @@ def metropolis(
     SamplingWarning
         If the chains are stuck or have not mixed.
     """
-    with opened("metropolis", locals()) as job:
+    with opened(metropolis, locals()) as job:
         own = callable(proposal)
         if own and scale is not None:
             raise ValueError("scale is for the built-in proposals; a function sets its own steps.")
@@ -257,7 +257,7 @@ def slice_sampling(
 
     A step is one sweep. The parameters are those of :func:`metropolis`.
     """
-    with opened("slice_sampling", locals()) as job:
+    with opened(slice_sampling, locals()) as job:
         form = {"bounds": bounds, "names": names, "vectorized": vectorized}
         launch = _Launch(log_density, x0, n_chains, job, **form)
         options = _walk("slice", launch.size <= 100, scale)
@@ -303,7 +303,7 @@ def nuts(
     step_size : float, optional
         The first step size, in units of ``scale``.
     """
-    with opened("nuts", locals()) as job:
+    with opened(nuts, locals()) as job:
         check_choice("metric", metric, ("auto", "diagonal", "dense"))
         if check_number("target_acceptance", target_acceptance) >= 1:
             raise ValueError(f"target_acceptance must be under 1; got {target_acceptance}.")
@@ -355,7 +355,7 @@ def parallel_tempering(
         The sd of that Gaussian about ``x0``, in unconstrained units: how far to look for modes.
         The default is 100 times the width of the density there.
     """
-    with opened("parallel_tempering", locals()) as job:
+    with opened(parallel_tempering, locals()) as job:
         form = {"bounds": bounds, "names": names, "vectorized": vectorized}
         launch = _Launch(log_density, x0, n_chains, job, **form)
         rungs = round(8 + 8 * launch.size**0.5) if n_temperatures is None else n_temperatures
