@@ -69,10 +69,26 @@ def test_the_schema_is_plain_data_in_a_fixed_form(rows):
     }
 
 
-def test_a_refit_in_python_outdates_the_schema(rows):
-    succeed(f"{LINEAR} --columns a,colour")
-    bayescore.save(model := bayescore.load("m.bayes").fit(rows[["b"]], rows.y), "m.bayes")
-    assert_allclose(frame("predict m.bayes t.csv")["mean"], model.predict(rows[["b"]]), 1e-9)
+def test_a_refit_in_python_forgets_the_exposure_of_the_first_fit(rows):
+    succeed("fit glm t.csv --target m --columns a --exposure w --output m.bayes")
+    model, X = bayescore.load("m.bayes"), rows[["a"]]
+    with pytest.raises(ValueError, match="whole numbers"):
+        model.fit(X, rows.y)
+    assert model.table_schema_["per_row"] == {"exposure": "w"}
+    bayescore.save(model.fit(X, rows.n), "m.bayes")
+    assert_allclose(frame("predict m.bayes t.csv")["mean"], model.predict(X), 1e-9)
+    assert "Give --target" in refusal("score m.bayes t.csv")
+
+
+@pytest.mark.parametrize(
+    "name", ["linear --target y", "gp --target y --no-optimize", "bernoulli-mixture"]
+)
+def test_rows_added_in_python_keep_the_schema(rows, name):
+    succeed(f"fit {name} t.csv --columns p,colour --max-iter 20 --tol 1 --output m.bayes")
+    model = bayescore.load("m.bayes")
+    X = pd.get_dummies(rows, prefix_sep="=", dtype=float)[model.feature_names_in_]
+    schema = model.table_schema_
+    assert model.partial_fit(X, rows.y).table_schema_ == schema
 
 
 def test_ids_reach_the_output_as_they_were_written(rows):

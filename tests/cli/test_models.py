@@ -63,7 +63,9 @@ class Case:
         flags += f" --columns {','.join(columns)} {self.flags} {self.target_flag}"
         self.summary = facts(f"fit {name} t.csv {flags} --output shell.bayes")
         y = rows[self.target].to_numpy() if self.target else None
-        self.model = estimator(**options).fit(rows[columns], y, **fitted_with)
+        self.model = estimator(**options)
+        self.model.table_schema_ = "that of an earlier fit"
+        assert not hasattr(self.model.fit(rows[columns], y, **fitted_with), "table_schema_")
         self.X, self.y = new[columns], new[self.target].to_numpy() if self.target else None
 
 

@@ -7,11 +7,19 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+#: The attribute in which ``bayescore fit`` records the columns that it read.
+TABLE_SCHEMA = "table_schema_"
+
 
 @contextmanager
-def all_or_nothing(estimator: object) -> Iterator[None]:
-    """Put the estimator's attributes back if a fit fails or is interrupted."""
+def all_or_nothing(estimator: object, *, adding: bool = False) -> Iterator[None]:
+    """Put the estimator's attributes back if a fit fails or is interrupted.
+
+    A fit outdates the record of an earlier one's table, unless it is ``adding`` rows to that fit.
+    """
     before = dict(vars(estimator))
+    if not adding:
+        vars(estimator).pop(TABLE_SCHEMA, None)
     try:
         yield
     except BaseException:

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayescore._core.estimator import TABLE_SCHEMA
 from bayescore.cli import _traits as traits
 from bayescore.io._tables import indicator_names
 
-ATTRIBUTE = "table_schema_"
 _VERSION = 1
 _ENCODINGS = ("values", "text", "indicators", "indicators but first")
 
@@ -110,7 +110,7 @@ class Schema:
 
     def keep_in(self, model: Any) -> None:
         """Give a fitted model this schema, and the names that Python checks a data frame by."""
-        setattr(model, ATTRIBUTE, self.plain())
+        setattr(model, TABLE_SCHEMA, self.plain())
         if not (traits.is_network(model) or reads_items(model)):
             model.feature_names_in_ = np.array(self.input_names, object)
         if self.covariates:
@@ -118,8 +118,8 @@ class Schema:
 
     @classmethod
     def kept_by(cls, model: Any) -> Self | None:
-        """None if the model was fitted in Python, even if a command had fitted it before."""
-        if (data := getattr(model, ATTRIBUTE, None)) is None:
+        """None if the model was last fitted in Python."""
+        if (data := getattr(model, TABLE_SCHEMA, None)) is None:
             return None
         try:
             if data["version"] > _VERSION:
@@ -127,15 +127,11 @@ class Schema:
             roles = (data[role] for role in ("inputs", "covariates", "targets"))
             inputs, covariates, targets = (list(map(Column.from_plain, each)) for each in roles)
             ids, per_row = list(map(str, data["ids"])), dict(data["per_row"])
-            schema = cls(inputs, covariates, targets, data["sequence"], ids, per_row)
+            return cls(inputs, covariates, targets, data["sequence"], ids, per_row)
         except (KeyError, TypeError):
             raise ValueError(
                 "The model's record of its columns is damaged. Fit it again."
             ) from None
-        names = list(getattr(model, "feature_names_in_", ()))
-        if traits.is_network(model):
-            return schema if set(schema.input_names) <= set(names) else None
-        return schema if reads_items(model) or names == schema.input_names else None
 
 
 def reads_items(model: Any) -> bool:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.archive import load
+from bayescore._core.estimator import TABLE_SCHEMA
 from bayescore.cli._models import command_name, kind
 from bayescore.cli._report import add_json_argument, aligned, print_json
-from bayescore.cli._schema import ATTRIBUTE, Column, Schema
+from bayescore.cli._schema import Column, Schema
 from bayescore.cli._wording import flag
 
 # Said elsewhere in the description, or of no use outside the library.
-_UNLISTED = (ATTRIBUTE, "feature_names_in_", "covariate_names_in_", "n_features_in_")
+_UNLISTED = (TABLE_SCHEMA, "feature_names_in_", "covariate_names_in_", "n_features_in_")
 _HEADLINE = ("log_evidence_", "evidence_kind_", "converged_")
 
 

@@ -199,7 +199,7 @@ class BaseBoltzmann(DensityMixin, BaseEstimator, ABC):
         """Make one update for each ``batch_size`` of these rows, which count as new data."""
         self._check_options()
         warm = self.__sklearn_is_fitted__()
-        with all_or_nothing(self), workers(1):
+        with all_or_nothing(self, adding=True), workers(1):
             packed = packed_rows(self, X, reset=not warm)
             data = Patterns.of(packed, row_weights(sample_weight, len(packed)), self.n_features_in_)
             learner, energy, rate = self._begin(data, warm=warm)

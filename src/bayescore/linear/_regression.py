@@ -205,7 +205,11 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool) -> Self:
         self._check_options()
-        with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
+        with (
+            all_or_nothing(self, adding=not reset),
+            workers(self.n_jobs) as pool,
+            Progress(self.verbose) as progress,
+        ):
             X = inputs.check_table(self, X, reset=reset)
             n_rows = X.shape[0]
             Y = inputs.check_outputs(self, y, n_rows) if reset else self._outputs(y, n_rows)

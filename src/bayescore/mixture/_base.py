@@ -219,7 +219,7 @@ class BaseMixture(Queries):
         return table
 
     def _fit(self, X: ArrayLike, sample_weight: MaybeArray, warm: bool) -> None:
-        with all_or_nothing(self):
+        with all_or_nothing(self, adding=warm):
             table = self._table(X, sample_weight, reset=not warm).informative()
             with workers(self.n_jobs) as pool:
                 setting, pooled, given = self._plan(table, warm)
@@ -276,7 +276,7 @@ class BaseMixture(Queries):
         if not hasattr(self, "_memory"):
             self._fit(X, sample_weight, self.__sklearn_is_fitted__())
             return self
-        with all_or_nothing(self), workers(self.n_jobs) as pool:
+        with all_or_nothing(self, adding=True), workers(self.n_jobs) as pool:
             table, memory = self._table(X, sample_weight, reset=False), self._memory
             if not table.n_telling:
                 return self
