@@ -22,6 +22,14 @@ def test_floats_come_back_to_the_last_bit(suffix, tmp_path):
         assert_array_equal(np.loadtxt(path, delimiter="\t", skiprows=1)[:, 1], values)
 
 
+def test_floats_are_written_as_python_writes_them(capsys):
+    values = np.outer([1, -1.25, np.pi], 10.0 ** np.arange(-25, 25)).ravel()
+    values = [*values.tolist(), 0.0, -0.0, 999_999_999.0, np.nan, np.inf]
+    with write_blocks(None) as write:
+        write({"x": np.array(values)})
+    assert capsys.readouterr().out.split() == ["x", *map(repr, values)]
+
+
 def test_text_stays_text_in_a_spreadsheet(capsys):
     formulas = ["=1+1", "+1", "-A1", "@SUM(A1)", " =1", "\t=1", '=HYPERLINK("a",\n"b")']
     plain = ["007", "-5", "a,b", "a;=1", 'a "b"', "é", ""]

@@ -10,8 +10,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bayescore._core.files import FilePath, atomic_write
-from bayescore.io._tables.arrow import Cells, characters, decoded, matches, pa, pc, pq
+from bayescore.io._tables.arrow import Cells, characters, decoded, matches, pa, pc, pq, to_numpy
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".tsv": "tsv", ".tab": "tsv"}
 _ROW_GROUP_BYTES = 2**24
@@ -46,6 +48,17 @@ def _array(values: Any) -> Cells:
     return values if isinstance(values, pa.Array) else pa.array(values)
 
 
+def _as_python_writes(cells: Cells, texts: Cells) -> Cells:
+    """Arrow writes 1.0 as 1, which reads back as an integer, and has its own bounds for 1e-05."""
+    values = to_numpy(cells)
+    size = np.abs(values)
+    if (whole := (values == np.trunc(values)) & (size < 1e9)).any():
+        texts = pc.if_else(whole, pc.binary_join_element_wise(texts, ".0", ""), texts)
+    if (odd := ((size >= 1e-9) & (size < 1e-4)) | ((size >= 1e9) & (size < 1e16))).any():
+        texts = pc.replace_with_mask(texts, odd, pa.array(map(repr, values[odd].tolist())))
+    return texts
+
+
 def _texts(name: str, cells: Cells, delimiter: str) -> Cells:
     """Cells as they are written. A float has the fewest digits that read back to the same bits."""
     cells = decoded(cells)
@@ -55,6 +68,8 @@ def _texts(name: str, cells: Cells, delimiter: str) -> Cells:
         raise ValueError(
             f"Column {name!r} is of the type {cells.type}, which CSV cannot hold. Write Parquet."
         ) from None
+    if pa.types.is_float64(cells.type):
+        return _as_python_writes(cells, texts)
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
         return texts
     if (formula := matches(texts, _FORMULA)).any():
