@@ -109,6 +109,12 @@ def test_npy_is_read_where_it_lies(dtype, order, tmp_path):
     assert_array_equal(coded.codes(["x0", "x1"])[:2], [[0, NAN], [1, 4]])
 
 
+def test_npy_types_that_arrow_lacks(read):
+    rows = np.array([("1970-02", "1970-01-01T06:00", 1.5)], "M8[M],M8[m],g")
+    np.save(file := io.BytesIO(), rows)
+    assert_array_equal(read(file.getvalue()), [[31], [0.25], [1.5]])
+
+
 def test_npy_records_and_compressed_npy(read):
     np.save(file := io.BytesIO(), np.array([(1.5, "b"), (2, "a")], [("x", "f4"), ("c", "U1")]))
     assert_array_equal(read(gzip.compress(file.getvalue())), [[1.5, 2], [1, 0]])

@@ -27,7 +27,6 @@ PACKED = {
 
 
 @pytest.mark.filterwarnings("ignore:.*has empty rows")
-@pytest.mark.parametrize("columns", [None, ["Größe", "y"]])
 @pytest.mark.parametrize(
     "content",
     [
@@ -50,12 +49,14 @@ PACKED = {
         "sep=;\ngröße;y\n1.234,5;-2\n0,25;3e2\n",
         "Sizes, by year\ngröße;y\n1 234,5;-2,0\n,25;300,0\n",
         'größe,y\n"1,234.5",−2\n .25 ,+300\n',
+        '"größe", "y"\n "1,234.5", "-2"\n"0.25",  "300" \n',
         "größe,y\n1'234.5,-2\n0.25,300\n",
     ],
     ids=lambda content: ascii(content[:25]),
 )
-def test_a_table_reads_the_same_however_it_was_saved(content, columns, read):
-    assert_array_equal(read(content, columns=columns), VALUES)
+def test_a_table_reads_the_same_however_it_was_saved(content, read):
+    for columns in (None, ["Größe", "y"]):
+        assert_array_equal(read(content, columns=columns), VALUES)
 
 
 def test_compressed_standard_input(monkeypatch):
@@ -80,6 +81,15 @@ def test_compressed_standard_input(monkeypatch):
         (",x\n0,5\n", r"column 1 has no name.*exclude=\[''\]", {"exclude": ""}, [[5]]),
         ("x,\n5,\n6,a\n", "line 3: column 2 has no name", {"exclude": ""}, [[5, 6]]),
         ('w\tt\n"\tP\na\tD\n"\tP\n', "line 2.*'none'", {"quote": "none"}, [[0, 1, 0], [1, 0, 1]]),
+        (
+            "who\nDoe, J\nAy, B\n",
+            "line 2.*header_line=1",
+            {"header_line": 1, "delimiter": "|"},
+            [[1, 0]],
+        ),
+        ("Tags\nw,t\nb,N\na,V\n", "header_line=2", {"header_line": 2}, [[1, 0], [0, 1]]),
+        ("a,b\nc,a\na,b\n", "line 3: the header comes again", {"header_line": 1}, [[1, 0], [0, 1]]),
+        ("t\n02/1970\n", "line 2.*date_format=", {"date_format": "%m/%Y"}, [[31]]),
         ('n,t\n1,"a\nb,c"\n', "line 2.*quote='\"'", {"quote": '"'}, [[1], [0]]),
     ],
 )
@@ -93,6 +103,29 @@ def test_the_shell_is_told_of_flags(saved):
     source = open_source(saved("x;y\n1,234;2\n"), ReadOptions(flags=True))
     with source, pytest.raises(ValueError, match=r"Give --decimal \. or --decimal ,"):
         spool(source, ["x"])
+
+
+def test_a_flag_with_a_comma_is_spelled_as_one_value():
+    assert ReadOptions(flags=True).spell("missing", "-9,9") == """--missing '"-9,9"'"""
+
+
+@pytest.mark.parametrize("pack", [bz2.compress, lzma.compress])
+def test_every_stream_of_a_compressed_file_is_read_or_refused(pack, read):
+    first, second = pack(b"x\n1\n"), pack(b"2\n")
+    assert_array_equal(read(first + b"\0" * 4 + second), [[1, 2]])
+    with pytest.raises(ValueError, match="damaged"):
+        read(first + second[:8] + b"spoilt" + second[14:])
+
+
+def test_a_last_row_of_totals_gets_a_warning(read):
+    with pytest.warns(UserWarning, match="line 4: the last row begins with 'Total'"):
+        read("shop;x\na;1\nb;2\nTotal:;3\n\n", columns=["x"])
+    assert_array_equal(read("shop,x\nTotal,1\nSumatra,2\n", columns=["x"]), [[1, 2]])
+
+
+def test_spaces_inside_a_quoted_cell_are_kept(saved):
+    table = read_table(saved('x, t\n1, "a, ""b"",\n ""c"""\n'))
+    assert table["t"][:].tolist() == ['a, "b",\n "c"']
 
 
 def test_a_late_number_shows_the_mark_of_the_earlier_ones(read):
@@ -146,10 +179,12 @@ def test_a_row_is_not_empty_for_missing_the_columns_in_use(read):
         ("x,y\n1,2\n3\n", "line 3: 1 cell"),
         ("x,y\na,1,2\nb,3,4\n", "line 2: 3 cells"),
         ("x,y\n1,2\nten,4\n", "line 3, column 'x': 'ten' is not"),
-        ("x,y\n1,2\nx,y\n", "line 3, column 'x'"),
+        ("x,y\n1,2\nx,y\n", "line 3: the header comes again"),
         ("x,y\n1e999,2\n", "not a finite number"),
         ("x,y\n1,2\nnan(1),2\n", "not a finite number"),
         ("x,y\n$1.50,2\n", "not a plain number"),
+        ("x,y\n5 kg,2\n", "not a plain number"),
+        ("x,y\n2024-01-01 10:00 CET,2\n", "not a date of a known form"),
         ("x;y\n12 %;2\n", "not a plain number"),
         ("x;y\n0,5;2\n1.25;2\n", "line 3.*decimal mark"),
         ('x,y\n1,2\n3,"a\n4,b\n', "line 3: a quotation mark is never closed"),

@@ -60,8 +60,8 @@ class Converter:
         for column in columns:
             column.learn(batch)
         if self._numbers.mark is None:
-            texts = {column.name: column.number_texts(batch) for column in columns}
-            self._numbers.learn(batch, {k: v for k, v in texts.items() if v is not None})
+            texts = ((column.name, column.number_texts(batch)) for column in columns)
+            self._numbers.learn(batch, (pair for pair in texts if pair[1] is not None))
         return self._numbers.doubt is None and not any(column.waiting for column in columns)
 
     def _settled(self, batches: Iterator[Batch]) -> Iterator[Batch]:

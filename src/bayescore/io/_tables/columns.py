@@ -1,5 +1,6 @@
 """One column's cells as numbers. Its kind is that of its first value, and all must agree."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,7 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from bayescore.io._tables.arrow import Cells, decoded, distinct, is_text, matches, pa, pc, to_numpy
-from bayescore.io._tables.dates import DateFormat, days
+from bayescore.io._tables.dates import UNKNOWN_DATE, DateFormat, days
 from bayescore.io._tables.numbers import ANY_NUMBER, NumberFormat
 from bayescore.io._tables.options import ReadOptions
 from bayescore.io._tables.source import Batch, listed, quoted
@@ -20,10 +21,12 @@ _MISSING = {"", "?", r"\n", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"}
 _MISSING |= {"nan", "-nan", "nat", "null"}
 # Among words, these may well be categories: no symptoms, or the minus strand.
 _MISSING_NUMBER = {"none", "-", "--", "–", "—", "."}
+_PLAIN = re.compile(r"-?[0-9]+([.,][0-9]+)?(e[+-]?[0-9]+)?")
 _SIGN = r"[\p{Sc}%‰<>≤≥~()+−'\s-]"
 _QUANTITY = (
     rf"{_SIGN}*\d[\d.,'\s]*{_SIGN}*"
-    r"|[+−-]?\d+[.,]\d+ ?[\pL°/]{1,4}|\d+:\d\d(:\d\d)?( ?[aApP][mM])?"
+    r"|[+−-]?\d+([.,]\d+ ?| )[\pL°/]{1,4}|\d+:\d\d(:\d\d)?( ?[aApP][mM])?"
+    r"|(USD|EUR|GBP|CHF|JPY|R\$|US\$) ?-?\d[\d.,' ]*|[+-]?\d*\.\d+[dD][+-]?\d+"
 )
 
 
@@ -47,10 +50,6 @@ class Column:
         self._missing = _MISSING - {text.lower() for text in options.not_missing if text}
         self._missing |= {text.lower() for text in self._own_missing}
         self._ignores_unknown = (entry or {}).get("unknown") == "missing"
-        self._sentinels = []
-        for text in self._own_missing:
-            with suppress(ValueError):
-                self._sentinels.append(float(text))
         self._waiting, self._words = False, True
         self._first = ("", "")  # The place and the text of the value that set the kind.
         self.first_missing: str | None = None
@@ -67,6 +66,11 @@ class Column:
     @property
     def changes_no_number(self) -> bool:
         return self.kind in (None, "number") and not self._sentinels
+
+    @property
+    def _sentinels(self) -> list[float]:
+        """The numbers that stand for a missing value."""
+        return [v for text in self._own_missing if (v := self._numbers.value(text)) is not None]
 
     def forbid_new_categories(self) -> None:
         """Take anything but a date for a number, unless the schema lists its categories."""
@@ -86,7 +90,8 @@ class Column:
 
     def number_texts(self, batch: Batch) -> Cells | None:
         """The cells that may show the file's decimal mark."""
-        return self._text(batch) if self.kind == "number" else None
+        text = self._text(batch) if self.kind == "number" else None
+        return self._present(text) if text is not None and self._own_missing else text
 
     def learn(self, batch: Batch) -> None:
         """Settle as much as these rows show about the kind and the format."""
@@ -104,6 +109,10 @@ class Column:
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return "date"
         if (text := self._text(batch)) is None:
+            return "number"
+        # The usual case, without the patterns below, which are compiled anew for each column.
+        first = text[0].as_py() or ""
+        if _PLAIN.fullmatch(first) and not (self._own_missing or self._dates.resembles(first)):
             return "number"
         if (present := self._present(text[:64])).null_count == len(present):
             present = self._present(text)
@@ -136,9 +145,9 @@ class Column:
             values = plain
         else:
             values = self._numbers.parse(self._present(text))
-        if self._sentinels and self.kind == "number":
+        if self.kind == "number" and (sentinels := self._sentinels):
             # Text that is no number at all is marked by infinity too.
-            named = np.isin(values, self._sentinels) & (text is None or np.isfinite(values))
+            named = np.isin(values, sentinels) & (text is None or np.isfinite(values))
             values = np.where(named, np.nan, values)
         return values
 
@@ -178,8 +187,8 @@ class Column:
         limit = MAX_CATEGORIES if self._inferred else MAX_DECLARED_CATEGORIES
         for index, text in enumerate(texts):
             if text is not None and text not in self._codes:
-                lower = text.lower()
-                text = lower if lower in ("true", "false") else normalize("NFC", text)
+                lower, text = text.lower(), normalize("NFC", text).replace("\u00a0", " ")
+                text = lower if lower in ("true", "false") else text
                 if not (text in self._codes or lower in self._missing or self._ignores_unknown):
                     if self._fixed or len(self._codes) == limit:
                         self._require_words(batch, texts, indices, new)
@@ -195,24 +204,31 @@ class Column:
         if not self._inferred or not new:
             return
         cells, spell = pa.array([texts[index] for index in new]), self._options.spell
-        for index, number, amount in zip(
-            new, matches(cells, ANY_NUMBER), matches(cells, _QUANTITY), strict=True
-        ):
+        as_categories = f"{spell('categorical', self.name)} if the column holds categories"
+        found = (matches(cells, pattern) for pattern in (ANY_NUMBER, _QUANTITY, UNKNOWN_DATE))
+        for index, number, amount, dated in zip(new, *found, strict=True):
             text = texts[index]
-            if number or amount or self._dates.resembles(text):
-                row = int((indices == index).argmax())
-                as_categories = f"{spell('categorical', self.name)} if the column holds categories"
-                if amount and not number:
-                    raise ValueError(
-                        f"{batch.place(row, self.name)}: {quoted(text)} is not a plain number. "
-                        f"Save the column without units or signs, or give {as_categories}."
-                    )
+            plain = number or self._dates.resembles(text)
+            if not (plain or amount or dated):
+                continue
+            row = int((indices == index).argmax())
+            if plain:
+                remedy = f"{spell('missing', self._first[1][:60])} if it is a missing value"
+                if batch.origin.endswith("line"):
+                    remedy += f", {spell('header_line')} if that line has the names"
                 raise ValueError(
                     f"{self._first[0]}: {quoted(self._first[1])} is not a "
                     f"{'number' if number else 'date'}, as {quoted(text)} is ({batch.place(row)})."
-                    f" Mend it, or give {spell('missing', self._first[1][:60])} if it is a missing "
-                    f"value, or {as_categories}."
+                    f" Mend it, or give {remedy}, or {as_categories}."
                 )
+            problem = (
+                f"is not a date of a known form. Give its form with {spell('date_format')}, or"
+                if dated
+                else "is not a plain number. Save the column without units or signs, or give"
+            )
+            raise ValueError(
+                f"{batch.place(row, self.name)}: {quoted(text)} {problem} {as_categories}."
+            )
 
     def _no_room(self, batch: Batch, row: int, text: str, limit: int) -> ValueError:
         place, spell = batch.place(row, self.name), self._options.spell

@@ -25,6 +25,12 @@ _DATE = re.compile(
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?",
     re.IGNORECASE | re.ASCII,
 )
+# Dates that are not read unless their form is given, and must not pass for categories.
+UNKNOWN_DATE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})[ T_]\d\d?([:.h].*)?|\d{8}[ T]\d\d.*"
+    r"|.* \d\d?:\d\d:\d\d .*\d{4}|\d\d?\.? \pL+\.? \d{4}( .*)?|\d\d?\. \d\d?\. \d{4}.*"
+    r"|(0?[1-9]|1[012])[-/](19|20)\d\d|(19|20)\d\d/(0?[1-9]|1[012])"
+)
 _YEAR_LAST = re.compile(r"(?:[a-zA-Z]+,? +)?(\d\d?)[-/](\d\d?)[-/]\d{4}")
 _PLAIN_FORMS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%b %d %Y", "%b %Y")
 
@@ -49,6 +55,12 @@ def _calendar_day(text: str, day_first: bool) -> str | None:
             words = " ".join(re.findall(r"\d+|(?<![a-zA-Z])[a-zA-Z]{3}", text))
             return datetime.strptime(words, form).date().isoformat()
     return None
+
+
+def _has_shape(date: str, form: str) -> bool:
+    """Whether a date has the layout of a format, and so must not be read in another order."""
+    layout = re.sub(r"\d\d?", "%d", re.sub(r"\d{4}", "%Y", date))
+    return form.replace("%m", "%d").startswith(layout)
 
 
 class DateFormat:
@@ -105,7 +117,7 @@ class DateFormat:
         # The format may be that of the date alone, in a column that also has times.
         if told := self._as_told(match["date"]):
             day = told.date().isoformat()
-        elif form and (_YEAR_LAST.match(text) or "%Y-%d" in form):
+        elif form and (_YEAR_LAST.match(text) or _has_shape(match["date"], form)):
             return None
         hour = int(match["hour"] or 0)
         if match["half"]:

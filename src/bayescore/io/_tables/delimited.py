@@ -1,6 +1,7 @@
 """CSV and TSV. Blocks are cut here, so that each row knows its line; pyarrow parses them."""
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,11 @@ from bayescore.io._tables.header import find_header
 from bayescore.io._tables.options import ReadOptions, as_texts
 from bayescore.io._tables.source import Batch, Source, quoted
 from bayescore.io._tables.text import MAX_LINE_BYTES, Text
+
+_TOTAL = (
+    r'[\s"{0}]*((?:grand |sub-?)?totals?|sum|summe|gesamt(?:summe)?|totale|totaal|somme|suma)'
+    r'[:\s"]*{0}'
+)
 
 
 class Delimited(Source):
@@ -56,6 +62,8 @@ class Delimited(Source):
             if not len(lines):
                 continue
             columns = self._parse(records, lines, [*positions.values(), *unnamed])
+            self._refuse_header(records, lines)
+            last = records[-1].as_py()
             for position in unnamed:
                 if (filled := matches(columns[position], r"(?s).*\S.*")).any():
                     raise ValueError(
@@ -67,17 +75,38 @@ class Delimited(Source):
             yield Batch(cells | runs, f"{self.label}, line", lines)
         if self._last_line is None:
             raise ValueError(f"{self.label} has a header but no rows.")
+        if total := re.match(_TOTAL.format(re.escape(self._delimiter)), last, re.IGNORECASE):
+            warnings.warn(
+                f"{self.label}, line {self._last_line}: the last row begins with "
+                f"{quoted(total[1])}, and is read as data. If it sums the others, remove it.",
+                stacklevel=1,
+            )
+
+    def _refuse_header(self, records: Cells, lines: np.ndarray) -> None:
+        """Files that were joined repeat their header, which columns of words would take in."""
+        header = self._header
+        if self.options.header_line is not None or self._width == 1:
+            return
+        for quote in ("", '"'):
+            names = self._delimiter.join(quote + name + quote for name in header.cells)
+            if (again := to_numpy(pc.equal(records, names + "\n"))).any():
+                raise ValueError(
+                    f"{self.label}, line {lines[again.argmax()]}: the header comes again. Remove "
+                    "the line, or if it is data, give "
+                    f"{self.options.spell('header_line', header.first_line)}."
+                )
 
     def _records(self) -> Iterator[tuple[Cells, np.ndarray]]:
         """The text of each row below the header, with its line feed, and the line it starts on."""
         line, rest = 1, b""
-        while text := self._text.read():
+        # Each column of each block has a fixed cost, which more rows must share.
+        while text := self._text.read(min(1 + self._width // 256, 8)):
             if (above := self._header.last_line + 1 - line) > 0:
                 *titles, text = text.split("\n", above)
                 line += len(titles)
                 if len(titles) < above or not text:
                     continue
-            data = rest + text.encode() + b"\n" * (text[-1] != "\n")
+            data = self._unpadded(rest + text.encode() + b"\n" * (text[-1] != "\n"))
             ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
             last_lines = self._unquoted(data, ends, line)
             offsets = np.append(0, ends[last_lines] + 1).astype(np.int32)
@@ -92,6 +121,17 @@ class Delimited(Source):
             yield pa.Array.from_buffers(pa.string(), len(last_lines), buffers), lines[:-1]
         if rest:
             raise self._open_quote(line, "is never closed")
+
+    def _unpadded(self, data: bytes) -> bytes:
+        """Without the spaces before quoted cells, which would make the quotation marks text."""
+        if not self._quotes or self._delimiter == " " or b'"' not in data:
+            return data
+        mark = self._delimiter.encode()
+        padded = rb' "(?:(?<=[ %b\n] ")|(?<=^ "))' % re.escape(mark)
+        if not re.search(padded, data):
+            return data
+        cell = rb'(?<![^%b\n]) *+("(?:[^"]++|"")*+"?)' % re.escape(mark)
+        return re.sub(cell, rb"\1", data)
 
     def _unquoted(self, data: bytes, ends: np.ndarray, line: int) -> np.ndarray:
         """Which line feeds end a row, and are not inside a quoted cell."""

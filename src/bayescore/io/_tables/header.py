@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from bayescore.io._tables.options import ReadOptions
@@ -25,12 +26,12 @@ class Row:
     delimiter: str
     cells: list[str]
 
-    @property
+    @cached_property
     def extent(self) -> int:
         """The number of cells, without the empty ones at the end."""
-        return max((i + 1 for i, cell in enumerate(self.cells) if cell), default=0)
+        return next((i for i in range(len(self.cells), 0, -1) if self.cells[i - 1]), 0)
 
-    @property
+    @cached_property
     def numbers(self) -> int:
         return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
 
@@ -61,6 +62,31 @@ def _agreement(rows: list[Row]) -> float:
     return count if 2 * count >= min(len(rows), 6) or count == len(rows) else 0
 
 
+def _refuse_doubt(header: Row, rows: list[Row], label: str, options: ReadOptions) -> None:
+    """A header that was found by its shape alone must not look like the rows below it."""
+    at, spell = rows.index(header), options.spell
+    below = rows[at + 1 :]
+    if (numbers := header.numbers) and (
+        2 * numbers > header.extent or numbers in (row.numbers for row in below)
+    ):
+        raise ValueError(
+            f"{label} starts with numbers. Add a first line that names the columns, or give "
+            f"{spell('header_line', 0)} if there is none, or "
+            f"{spell('header_line', header.first_line)} if these are the names."
+        )
+    if (
+        at
+        and (above := rows[at - 1]).last_line + 1 == header.first_line
+        and above.extent + 1 == header.extent
+        and not any(_NUMBER.match(cell) for row in below for cell in row.cells)
+    ):
+        raise ValueError(
+            f"{label}, line {header.first_line}: these could be the names, under a title, or a "
+            f"row with a cell too many. Give {spell('header_line', header.first_line)} or "
+            f"{spell('header_line', rows[0].first_line)}."
+        )
+
+
 def _by_shape(splits: list[list[Row]]) -> Row:
     """The first row that is as wide as most. Narrower ones above it are titles."""
     rows = max(splits, key=_agreement)
@@ -68,9 +94,9 @@ def _by_shape(splits: list[list[Row]]) -> Row:
         extents = Counter(row.extent for row in rows if len(row.cells) > 1)
         usual = max(extents, key=lambda extent: (extents[extent], extent))
         header = next(row for row in rows if row.extent >= usual)
-        below = [row.numbers for row in rows if row.first_line > header.first_line]
+        below = (row.numbers for row in rows if row.first_line > header.first_line)
         # A row with numbers may be data under a header that is too short, which is an error.
-        if header is rows[0] or 2 * header.numbers < min(below, default=0) or not header.numbers:
+        if header is rows[0] or not header.numbers or 2 * header.numbers < min(below, default=0):
             return header
     return max((rows[0] for rows in splits), key=lambda row: len(row.cells))
 
@@ -111,12 +137,6 @@ def find_header(
     if len(" ".join(header.cells).encode()) > MAX_LINE_BYTES:
         raise ValueError(f"{label}: the header is over the limit of {MAX_LINE_BYTES:,} bytes.")
     rows = next(rows for rows in splits if rows[0].delimiter == header.delimiter)
-    below = [row for row in rows if row.first_line > header.last_line]
-    like_data = 2 * header.numbers > header.extent or header.numbers in (r.numbers for r in below)
-    if header.numbers and like_data and not sure:
-        raise ValueError(
-            f"{label} starts with numbers. Add a first line that names the columns, or give "
-            f"{options.spell('header_line', 0)} if there is none, or "
-            f"{options.spell('header_line', header.first_line)} if these are the names."
-        )
-    return header, below
+    if not sure:
+        _refuse_doubt(header, rows, label, options)
+    return header, [row for row in rows if row.first_line > header.last_line]

@@ -7,9 +7,18 @@ from tokenize import TokenError
 import numpy as np
 
 from bayescore._core.stored import Mapped
-from bayescore.io._tables.arrow import pa
+from bayescore.io._tables.arrow import Cells, pa
 from bayescore.io._tables.options import ReadOptions
 from bayescore.io._tables.source import BATCH_CELLS, MAX_COLUMNS, Batch, Source
+
+
+def _cells(values: np.ndarray) -> Cells:
+    """In the nearest type that Arrow has."""
+    if values.dtype.kind == "M" and np.datetime_data(values.dtype)[0] in ("Y", "M", "W", "h", "m"):
+        values = values.astype("M8[s]")
+    elif values.dtype == np.longdouble:
+        values = values.astype(np.float64)
+    return pa.array(values)
 
 
 class Npy(Source):
@@ -41,7 +50,7 @@ class Npy(Source):
         for start in range(0, len(rows), size):
             block = rows[start : start + size]
             cells = {
-                name: pa.array(block[name] if block.dtype.names else block[:, position])
+                name: _cells(block[name] if block.dtype.names else block[:, position])
                 for name, position in positions.items()
             }
             yield Batch(cells, f"{self.label}, row", start + 1 + np.arange(len(block)))

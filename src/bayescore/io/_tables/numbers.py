@@ -1,6 +1,8 @@
 """Text as numbers. What could be read two ways is refused, never guessed."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,8 +25,18 @@ ANY_NUMBER = rf"{_pattern('.')}|{_pattern(',')}|(?i:[+−-]?(inf|infinity|∞))"
 def _cast(cells: Cells) -> np.ndarray | None:
     with suppress(pa.ArrowInvalid):
         # A failure costs more than a success, so a few cells are tried first.
-        cells[:64].cast(pa.float64())
+        if len(cells) > 2048:
+            cells[:64].cast(pa.float64())
         return to_numpy(cells.cast(pa.float64()))
+    return None
+
+
+@lru_cache(maxsize=256)
+def _spelled(text: str, likelier_mark: str) -> float | None:
+    for mark in (likelier_mark, OTHER_MARK[likelier_mark]):
+        reader = NumberFormat(ReadOptions(decimal=mark), trusts_points=False)
+        if np.isfinite(value := reader.parse(pa.array([text]))[0]):
+            return float(value)
     return None
 
 
@@ -41,25 +53,27 @@ class NumberFormat:
         """The error to raise if no later row shows the mark."""
         return None if self.mark else self._doubt
 
-    def learn(self, batch: Batch, columns: dict[str, Cells]) -> None:
+    def learn(self, batch: Batch, columns: Iterable[tuple[str, Cells]]) -> None:
         """Look for the mark in these columns of numbers, whose missing cells are null."""
         shown, either = [], []
-        for name, cells in columns.items():
+        for name, cells in columns:
             if has(cells, ".") or has(cells, ","):
                 point, comma = (matches(cells, _pattern(m, self._options.thousands)) for m in ".,")
                 if (telling := point != comma).any():
                     shown.append((telling.argmax(), "." if point[telling.argmax()] else ","))
+                    if telling[0]:
+                        break  # No other column can show it sooner.
                 elif (both := point & matches(cells, ".*[.,].*")).any():
                     commas = both & matches(cells, ".*,.*")
-                    either.append((name, int(both.argmax()), commas))
+                    either.append((name, cells, int(both.argmax()), commas))
         if shown:
             self.mark = min(shown, key=lambda pair: pair[0])[1]
-        for name, row, commas in either:
+        for name, cells, row, commas in either:
             if self._trusts_points and commas.any():
                 self._trusts_points, self._doubt, row = False, None, int(commas.argmax())
             spell = self._options.spell
             self._doubt = self._doubt or (
-                f"{batch.place(row, name)}: the mark in {quoted(columns[name][row])} could set "
+                f"{batch.place(row, name)}: the mark in {quoted(cells[row])} could set "
                 f"off decimals or thousands. Give {spell('decimal', '.')} or "
                 f"{spell('decimal', ',')}"
             )
@@ -98,6 +112,12 @@ class NumberFormat:
                 plain = pc.replace_substring(plain, old, new)
         values = to_numpy(plain.cast(pa.float64()))
         return np.where(usable | to_numpy(cells.is_null()), values, np.inf)
+
+    def value(self, text: str) -> float | None:
+        """The number that an option names, in Python's spelling or else in the file's."""
+        with suppress(ValueError):
+            return float(text)
+        return _spelled(text, self.mark or ".")
 
     def other_reading(self, text: str) -> str | None:
         """Why a cell is no number in this file, if it would be one in another."""

@@ -95,11 +95,14 @@ class ReadOptions:
 
     def spell(self, name: str, value: Any = None) -> str:
         """An option as the user would type it."""
+        listed = name in ("missing", "not_missing", "categorical", "exclude")
         if not self.flags:
-            listed = name in ("missing", "not_missing", "categorical", "exclude")
             return f"{name}=" + ("" if value is None else repr([value] if listed else value))
         flag = "--" + name.replace("_", "-")
         if value is None or value is True:
             return flag
+        if listed and "," in value:
+            # A bare comma would divide it in two.
+            value = '"' + value.replace('"', '""') + '"'
         word = shlex.quote(str(value)) if value != "" else '""'
         return f"{flag}={word}" if word.startswith("-") else f"{flag} {word}"

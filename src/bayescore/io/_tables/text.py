@@ -7,6 +7,7 @@ import io
 import lzma
 import re
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 from bayescore.io._tables.arrow import pa
@@ -15,10 +16,35 @@ from bayescore.io._tables.options import ReadOptions
 BLOCK_CHARACTERS = 2**21
 MAX_LINE_BYTES = 2**20
 
+
+class _Streams:
+    """Compressed streams end to end. ``bz2.open`` and ``lzma.open`` skip a damaged later one."""
+
+    def __init__(self, raw: Any, start: Callable[[], Any]) -> None:
+        self._raw, self._start, self._stream = raw, start, start()
+
+    def readinto(self, buffer: Any) -> int:
+        text = b""
+        while not text:
+            data = b""
+            if self._stream.eof:
+                data = self._stream.unused_data
+                # Zeros may pad a stream.
+                while not (data := data.lstrip(b"\0")):
+                    if not (data := self._raw.read(2**16)):
+                        return 0
+                self._stream = self._start()
+            elif self._stream.needs_input and not (data := self._raw.read(2**16)):
+                raise EOFError("it ends too soon")
+            text = self._stream.decompress(data, len(buffer))
+        buffer[: len(text)] = text
+        return len(text)
+
+
 _CODECS: dict[str, tuple[bytes, Any]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
-    "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", bz2.open),
-    "xz": (rb"\xfd7zXZ\x00", lzma.open),
+    "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P)", lambda raw: _Streams(raw, bz2.BZ2Decompressor)),
+    "xz": (rb"\xfd7zXZ\x00", lambda raw: _Streams(raw, lzma.LZMADecompressor)),
     "zstd": (rb"\x28\xb5\x2f\xfd|.\x2a\x4d\x18", lambda raw: pa.CompressedInputStream(raw, "zstd")),
 }
 _WIDE_ENCODINGS = {
@@ -104,10 +130,11 @@ class Text:
         # Files that were joined have byte-order marks in the middle too.
         return text.replace("\ufeff", "")
 
-    def read(self) -> str:
-        """The next block, or "" at the end. Only a line that is over the limit is ever cut."""
-        if not self._ahead:
-            return self._read(BLOCK_CHARACTERS)
-        end = self._ahead.find("\n", BLOCK_CHARACTERS) + 1 or len(self._ahead)
+    def read(self, blocks: int = 1) -> str:
+        """The next blocks, or "" at the end. Only a line that is over the limit is ever cut."""
+        if len(self._ahead) < (size := blocks * BLOCK_CHARACTERS):
+            text, self._ahead = self._ahead, ""
+            return text + self._read(size - len(text))
+        end = self._ahead.find("\n", size) + 1 or len(self._ahead)
         text, self._ahead = self._ahead[:end], self._ahead[end:]
         return text
