@@ -1,4 +1,7 @@
 import pickle
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,3 +52,23 @@ def test_unflushed_writes_survive_a_read(tmp_path):
     writable[:] = VALUES
     np.testing.assert_array_equal(np.asarray(as_stored(writable)), VALUES)
     np.testing.assert_array_equal(writable, VALUES)
+
+
+def test_a_read_cannot_change_the_file(tmp_path):
+    writable = np.memmap(tmp_path / "a", float, "w+", shape=VALUES.shape)
+    with pytest.raises(ValueError, match="read-only"):
+        as_stored(writable)[:10][0] = 1
+    assert writable.flags.writeable
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's own maps")
+@pytest.mark.parametrize("order", "CF")
+def test_a_pass_leaves_few_pages_resident(tmp_path, monkeypatch, order):
+    monkeypatch.setattr(stored, "_READ_BYTES", 2**21)
+    np.save(path := tmp_path / "a.npy", np.ones((2**22, 2), order=order))
+    rows, most = as_stored(np.load(path, mmap_mode="r")), 0
+    for start in range(0, len(rows), 2**17):
+        assert rows[start : start + 2**17].sum() == 2**18
+        entry = Path("/proc/self/smaps").read_text().split(str(path))[1]
+        most = max(most, 1024 * int(re.search(r"Rss: +(\d+)", entry)[1]))
+    assert 0 < most < path.stat().st_size / 4

@@ -73,6 +73,7 @@ def test_complete_rows_are_read_three_times(tmp_path):
 @pytest.mark.parametrize("gaps", [False, True])
 def test_memory_does_not_grow_with_the_rows(gaps, tmp_path, monkeypatch):
     read_little(monkeypatch)
+    monkeypatch.setattr("bayescore.inference._table._CELLS", 2**13)  # both sizes fill a block
     peaks = []
     for n_rows in (20_000, 60_000):
         X, weight = low_rank(n_rows, 3), np.arange(n_rows) % 5

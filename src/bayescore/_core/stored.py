@@ -14,6 +14,7 @@ from bayescore._core.cluster import stored_collection
 from bayescore._core.memory import require_memory
 
 _READ_BYTES = 2**23
+_HUGE = 2**21
 
 
 class Stored(ABC):
@@ -92,13 +93,40 @@ def _root(array: np.ndarray) -> np.memmap | None:
     return array if isinstance(array, np.memmap) and mapped and array.mode != "c" else None
 
 
+class _Pages:
+    """Gives back the pages of a map that were read a while ago. Any that are in use come again."""
+
+    def __init__(self, root: np.memmap) -> None:
+        self._map: Any = root.base
+        self._origin = root.ctypes.data - root.offset % mmap.ALLOCATIONGRANULARITY
+        self._recent: list[tuple[int, int]] = []
+        self._earlier: list[tuple[int, int]] = []
+        self._size = 0
+
+    def note(self, part: np.ndarray) -> None:
+        """Call before a read. Threads may race here, which at worst delays a release."""
+        if self._size > _READ_BYTES:
+            # Twice each, as another thread may still have been reading the first time.
+            due = self._earlier + self._recent
+            self._earlier, self._recent, self._size = self._recent, [], 0
+            # A fault maps the pages around it too.
+            low = max(min((low for low, _ in due), default=0) - self._origin, 0) // _HUGE * _HUGE
+            high = max((high for _, high in due), default=0) - self._origin + _HUGE
+            with suppress(AttributeError, OSError):
+                self._map.madvise(mmap.MADV_DONTNEED, low, max(high - low, 0))
+        self._recent.append(bounds := np.lib.array_utils.byte_bounds(part))
+        self._size += max(bounds[1] - bounds[0], _HUGE // 8)
+
+
 class Mapped(Stored):
-    """Any view of a memory map. Pages are given back once read, so resident memory stays flat."""
+    """Any view of a memory map, read without a copy if it can be, in flat resident memory."""
 
     def __init__(self, view: np.ndarray, columns: tuple[str, ...] = ()) -> None:
         root = _root(view)
         assert root is not None
-        self._view, self._root, self.columns = np.asarray(view), root, columns
+        self._view, self._root, self.columns = np.asarray(view).view(), root, columns
+        self._view.flags.writeable = False
+        self._pages = _Pages(root)
         self.shape, self.dtype = view.shape, view.dtype.newbyteorder("=")
         self.path = root.filename and os.fspath(root.filename)
 
@@ -106,24 +134,13 @@ class Mapped(Stored):
     def _rows_a_read(self) -> int:
         return min(super()._rows_a_read, _READ_BYTES // max(abs(self._view.strides[0]), 1) + 1)
 
-    def _release(self, part: np.ndarray) -> None:
-        low, high = np.lib.array_utils.byte_bounds(part)
-        origin = self._root.ctypes.data - self._root.offset % mmap.ALLOCATIONGRANULARITY
-        # A fault maps the pages around it too, some of which an earlier read gave back.
-        first = (low - origin) // 2**21 * 2**21
-        memory: Any = self._root.base
-        with suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_DONTNEED, first, -((origin - high) // 2**21) * 2**21 - first)
-
     def _read(self, start: int, stop: int) -> np.ndarray:
-        rows = np.array(part := self._view[start:stop], self.dtype, order="C")
-        self._release(part)
-        return rows
+        self._pages.note(part := self._view[start:stop])
+        return np.require(part, self.dtype, ["C", "A"])
 
     def _pick(self, rows: Indices) -> np.ndarray:
-        picked = self._view[rows]
-        self._release(self._view[rows[0] : rows[-1] + 1])
-        return picked
+        self._pages.note(self._view[rows[0] : rows[-1] + 1])
+        return self._view[rows]
 
     def __reduce__(self) -> tuple[Any, ...]:
         view, root = self._view, self._root
