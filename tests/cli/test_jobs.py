@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import bayescore
-from bayescore.cli import _fit_job, _tables
+from bayescore.cli import _fit_job, _tables, main
 from bayescore.linear import BayesianLinearRegression
 from bayescore.signal import detect_periodic
 from cli_cases import facts, frame, refusal, run, strict_json, succeed
@@ -109,6 +109,35 @@ def test_sigterm_removes_scratch_files_and_keeps_the_earlier_model(monkeypatch):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.parametrize(
+    ("words", "size", "place"),
+    [
+        ("fit linear t.csv --target y --columns a", 100, "scratch"),
+        ("fit linear t.csv --target y --columns a", 1500, "earlier"),
+        ("predict m.bayes t.csv", 100, "earlier"),
+        ("predict m.bayes t.csv --format parquet", 100, "earlier"),
+        ("predict m.bayes t.csv --json", 100, "earlier"),
+    ],
+)
+def test_a_full_disk_is_one_line_and_leaves_the_earlier_output(words, size, place, largest_file):
+    succeed(f"{LINEAR} --columns a")
+    Path("earlier").write_text("earlier")
+    before = sorted(os.listdir())
+    with largest_file(size):
+        message = refusal(f"{words} --output earlier --scratch .")
+    assert place in message
+    assert (sorted(os.listdir()), Path("earlier").read_text()) == (before, "earlier")
+
+
+def test_a_job_may_start_with_its_streams_closed(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    monkeypatch.setattr(sys, "stderr", None)
+    assert main(f"{LINEAR} --columns a".split()) == 0
+    sys.stdout.close()
+    sys.stderr.close()
+    assert list(bayescore.load("m.bayes").feature_names_in_) == ["a"]
+
+
 def test_the_lists_of_commands_and_models_import_no_scikit_learn():
     code = """if True:
         import contextlib, sys
@@ -133,6 +162,10 @@ def test_the_lists_of_commands_and_models_import_no_scikit_learn():
         ("fit linear t.csv --target y --workers 0", "--workers must be at least 1"),
         ("fit linear t.csv --target y --tol 'open(1)'", "there is no class open"),
         ("fit gp t.csv --target y --kernel 'RBF().fit()'", "there is no kernel"),
+        ("fit gp t.csv --target y --kernel 'RBF(size=1)'", "RBF takes length_scale, variance"),
+        ("fit gp t.csv --target y --kernel 'RBF(columns=y)'", "'y', which is not among the inputs"),
+        ("fit ppca t.csv --columns a,b --n-components 2", "less than the 2 columns"),
+        ("fit ica t.csv --columns a,b --n-components 3", "with 60 rows and 2 columns"),
         ("fit glm t.csv --target m --columns a --trials 9", "--trials goes with --likelihood"),
         ("fit logistic t.csv --target y --columns a", "column 'y' of t.csv has fractions"),
         ("fit bernoulli-hmm t.csv --columns p,w", "got 2.0 at line 3, column 'w'"),

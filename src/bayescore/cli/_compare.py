@@ -2,10 +2,13 @@
 
 import argparse
 import re
+from typing import Any
 
 from bayescore._core.archive import load
+from bayescore.cli import _traits as traits
 from bayescore.cli._models import kind
 from bayescore.cli._report import add_json_argument, print_json
+from bayescore.cli._schema import Schema
 from bayescore.cli._wording import in_flags
 from bayescore.selection import compare
 
@@ -32,6 +35,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_argument(parser)
 
 
+def _covered(models: dict[str, Any]) -> str:
+    """Which columns each evidence is of, as a difference there is the usual cause of a refusal."""
+    found: dict[str, str] = {}
+    for path, model in models.items():
+        if schema := Schema.kept_by(model):
+            targets = [each.name for each in schema.targets if traits.is_supervised(model)]
+            joint = not targets or traits.package(model) == "generative"
+            names = [*(schema.input_names if joint else ()), *targets]
+            found.setdefault(", ".join(names[:8]) + ", ..." * (len(names) > 8), path)
+    if len(found) > 1:
+        return f" Their columns: {'; '.join(f'{path} has {text}' for text, path in found.items())}."
+    return (
+        " Families that record the same data in different forms, as a network and a mixture do, "
+        "compare only in Python, with data=."
+    )
+
+
 def run(arguments: argparse.Namespace) -> None:
     models = {}
     for path in arguments.models:
@@ -44,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
         result = compare(models, arguments.prior)
     except ValueError as error:
         # There is no flag for the data, which saved models carry a digest of.
-        message = re.sub(r" If they were, pass .*", "", str(error))
+        message = re.sub(r" If they were, pass .*", lambda _: _covered(models), str(error))
         raise ValueError(in_flags(message, ["prior", "sample_weight"])) from None
     if not arguments.json:
         return print(result)

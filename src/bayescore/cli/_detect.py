@@ -19,9 +19,11 @@ from bayescore.cli._tables import (
     open_table,
     output_table,
     warn_of_empty_rows,
+    with_ids,
 )
 from bayescore.cli._wording import InputError, Wording
 from bayescore.io._tables import Table, spool
+from bayescore.io._tables.arrow import pa
 from bayescore.signal import detect_periodic
 
 # The table gives the first three, and only summaries are written.
@@ -161,12 +163,13 @@ def run(arguments: argparse.Namespace) -> None:
         results = _each_sequence(table, search) if sequence else [search(slice(0, len(table)))]
         skipped: list[str] = []
         for number, found in enumerate(results):
-            facts = {"series": np.array(names, object)}
-            facts |= _summaries(found, len(names), options["max_harmonics"])
-            key = f"input_{sequence}" if sequence in facts else sequence
-            write(({key: ids.take([number] * len(names))} if key else {}) | facts)
+            facts = _summaries(found, len(names), options["max_harmonics"])
+            blank, series = np.isnan(facts["log_evidence"]), np.array(names, object)
+            cells = {name: pa.array(values, mask=blank) for name, values in facts.items()}
+            key = {sequence: ids.take([number] * len(names))} if sequence else {}
+            write(with_ids(key, {"series": series} | cells))
             if found is not None and not skipped:
-                skipped = facts["series"][np.isnan(facts["log_evidence"])].tolist()
+                skipped = series[blank].tolist()
     if skipped:
         warnings.warn(
             f"Series that are too short, or do not vary about their trend, get empty cells; the "

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.columns import positions
+from bayescore._core.workers import blocks
 from bayescore.cli import _traits as traits
 from bayescore.cli._schema import Column, Schema, features
 from bayescore.cli._tables import column_or_number, has_column, is_fasta, split_names
@@ -52,9 +53,11 @@ def choose_roles(model: Any, source: Source, arguments: argparse.Namespace) -> S
     ids = list(dict.fromkeys(map(source.find, arguments.id or ())))
     # A network's target is one of its variables.
     apart = covariates + ([] if traits.is_network(model) else targets)
+    variables = _variables(model)
     if arguments.columns:
-        inputs = list(map(source.find, arguments.columns))
-    elif variables := _variables(model):
+        spelled = {source.find(each): each for each in variables if has_column(source, each)}
+        inputs = [spelled.get(name, name) for name in map(source.find, arguments.columns)]
+    elif variables:
         left_out = set(map(source.find, arguments.exclude or ()))
         inputs = [v for v in variables if has_column(source, v) and source.find(v) not in left_out]
     else:
@@ -76,6 +79,26 @@ def choose_roles(model: Any, source: Source, arguments: argparse.Namespace) -> S
             raise ValueError(f"Column {name!r} must hold numbers, so it cannot be --categorical.")
     columns = ([Column(name) for name in names] for names in (inputs, covariates, targets))
     return Schema(*columns, sequence, ids, per_row)  # type: ignore[call-arg, arg-type]
+
+
+def respell_options(model: Any, source: Source, inputs: list[str]) -> None:
+    """Give the columns that a kernel or ``distributions`` names the table's own spelling."""
+
+    def spelled(option: str, wanted: Any) -> Any:
+        if isinstance(wanted, list | tuple):
+            return type(wanted)(spelled(option, each) for each in wanted)
+        if not isinstance(wanted, str):
+            return wanted
+        if not (has_column(source, wanted) and source.find(wanted) in inputs):
+            known = ", ".join(inputs[:20]) + ", ..." * (len(inputs) > 20)
+            raise InputError(f"{option} names {wanted!r}, which is not among the inputs: {known}.")
+        return source.find(wanted)
+
+    if (kernel := getattr(model, "kernel", None)) is not None:
+        for leaf in kernel._leaves():
+            leaf.columns = spelled("--kernel", leaf.columns)
+    if isinstance(kinds := getattr(model, "distributions", None), Mapping):
+        model.distributions = {k: spelled("--distributions", v) for k, v in kinds.items()}
 
 
 def fixed_readings(model: Any, roles: Schema) -> dict[str, Any]:
@@ -122,6 +145,11 @@ def encode_roles(model: Any, roles: Schema, table: Table) -> Schema:
     for column in schema.targets:
         if column.kind == "date":
             raise InputError(f"Column {column.name!r} holds dates, which cannot be labels.")
+        if traits.is_classifier(model) and len(column.categories) == 1:
+            raise InputError(
+                f"Column {column.name!r} has only one class, {column.categories[0]!r}. A "
+                "classifier needs rows of two or more."
+            )
     return schema
 
 
@@ -134,8 +162,8 @@ def _places(option: str, wanted: Any, schema: Schema) -> list[int]:
     ]
 
 
-def adapt_options(model: Any, schema: Schema, given: Mapping[str, Any]) -> None:
-    """Make the options that name columns, or count categories, agree with the encoding."""
+def adapt_options(model: Any, schema: Schema) -> None:
+    """Make the options that name columns agree with the encoding."""
     has_text = any(each.categories for each in schema.inputs)
     if has_text and getattr(model, "kernel", None) is not None:
         model.kernel = copy.deepcopy(model.kernel)
@@ -150,12 +178,19 @@ def adapt_options(model: Any, schema: Schema, given: Mapping[str, Any]) -> None:
     if has_text and isinstance(groups, list | tuple) and len(groups) == len(schema.inputs):
         pairs = zip(groups, schema.inputs, strict=True)
         model.groups = [group for group, column in pairs for _ in column.features]
-    states = schema.targets[0].categories if schema.targets else []
-    if traits.package(model) == "hmm" and states:
-        if "n_components" not in given:
-            model.n_components = len(states)
-        elif isinstance(model.n_components, int) and model.n_components < len(states):
-            raise InputError(
-                f"--n-components is {model.n_components}, but column {schema.targets[0].name!r} "
-                f"names {len(states)} states. Leave it out, or raise it."
-            )
+
+
+def count_states(model: Any, table: Table, column: Column, given: Mapping[str, Any]) -> None:
+    """An HMM has as many states as the column of known ones shows, unless it is told."""
+    count = len(column.categories)
+    if "n_components" not in given:
+        if not count:
+            states = table[column.name]
+            tops = (np.nanmax(states[rows], initial=0) for rows in blocks(len(table), 2**16))
+            count = int(max(tops)) + 1
+        model.n_components = count
+    elif isinstance(model.n_components, int) and model.n_components < count:
+        raise InputError(
+            f"--n-components is {model.n_components}, but column {column.name!r} names {count} "
+            "states. Leave it out, or raise it."
+        )

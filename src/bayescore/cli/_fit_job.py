@@ -2,6 +2,9 @@
 
 import argparse
 import time
+import warnings
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -16,17 +19,19 @@ from bayescore.cli._encoding import as_inputs, as_text, loaded, per_sequence, st
 from bayescore.cli._fit_columns import (
     adapt_options,
     choose_roles,
+    count_states,
     encode_roles,
     fixed_readings,
     kernel_strings,
     named_columns,
+    respell_options,
 )
 from bayescore.cli._models import MODELS, kind
 from bayescore.cli._options import given_options
 from bayescore.cli._report import aligned, on_terminal, print_json
-from bayescore.cli._schema import Schema, features
+from bayescore.cli._schema import Column, Schema, features, label_text
 from bayescore.cli._tables import check_output, counting, open_table, warn_of_empty_rows
-from bayescore.cli._wording import Wording
+from bayescore.cli._wording import InputError, Wording
 from bayescore.io._tables import Table, spool
 
 
@@ -36,6 +41,7 @@ def _read(model: Any, arguments: argparse.Namespace, wording: Wording) -> tuple[
         wording.source = source.label
         wording.targets = [each.name for each in roles.targets]
         names = [each.name for each in roles.inputs]
+        respell_options(model, source, names)
         with wording.applied():
             strings = kernel_strings(getattr(model, "kernel", None), names, len(names))
         declared = (*source.options.categorical, *(names[j] for j in strings))
@@ -63,6 +69,14 @@ def _require_values(model: Any, table: Table, schema: Schema) -> None:
         table.require_complete(needed)
 
 
+def _require_exact(labels: np.ndarray, column: Column) -> None:
+    if (np.abs(labels) >= 2**53).any():
+        raise InputError(
+            f"Column {column.name!r} has labels too long to tell apart as numbers. Name it in "
+            "--categorical."
+        )
+
+
 def _targets(model: Any, table: Table, schema: Schema) -> Any:
     if not schema.targets or traits.is_network(model):
         return None
@@ -73,6 +87,7 @@ def _targets(model: Any, table: Table, schema: Schema) -> Any:
     labels = np.asarray(y)
     if schema.targets[0].categories:
         return as_text(labels, schema.targets[0])
+    _require_exact(labels, schema.targets[0])
     return labels.astype(np.int64) if (labels == labels.round()).all() else labels
 
 
@@ -107,12 +122,31 @@ def _data(model: Any, table: Table, schema: Schema) -> tuple[Any, Any, dict[str,
 def _name_classes(model: Any, schema: Schema) -> None:
     """Give back their own labels to classes that were fitted as codes, or as floats."""
     if traits.is_classifier(model) and model.classes_.dtype.kind == "f":
+        _require_exact(model.classes_, schema.targets[0])
         codes = model.classes_.astype(np.int64)
         categories = np.array(schema.targets[0].categories, object)
         model.classes_ = categories[codes] if len(categories) else codes
 
 
-def _summary(model: Any, table: Table, schema: Schema) -> dict[str, Any]:
+def _count_unlabelled(model: Any, y: Any, column: Column, given: Mapping[str, Any]) -> int:
+    """The rows that a classifier took as having no label. A label of -1 may have been a class."""
+    counts = Counter(map(label_text, y[y == y]))
+    mark = getattr(model, "unlabeled_value", -1)
+    marked = 0 if mark is None else counts[label_text(mark)]
+    if label_text(mark) in map(label_text, model.classes_):
+        marked = 0
+    if marked and "unlabeled_value" not in given:
+        has_flag = hasattr(model, "unlabeled_value")
+        remedy = "give --unlabeled-value none" if has_flag else "give it another name"
+        warnings.warn(
+            f"The {marked:,} rows with -1 in column {column.name!r} count as unlabelled. If it is "
+            f"a class, {remedy}.",
+            stacklevel=1,
+        )
+    return len(y) - counts.total() + marked
+
+
+def _summary(model: Any, table: Table, schema: Schema, unlabelled: int | None) -> dict[str, Any]:
     noise = getattr(model, "noise_variance_", None) if traits.is_regressor(model) else None
     texts = schema.inputs + schema.covariates
     return {
@@ -122,6 +156,7 @@ def _summary(model: Any, table: Table, schema: Schema) -> dict[str, Any]:
         "categories": {c.name: len(c.categories) for c in texts if c.categories} or None,
         "covariates": [each.name for each in schema.covariates] or None,
         "classes": getattr(model, "classes_", None),
+        "unlabelled": unlabelled,
         "active_points": getattr(model, "n_active_", None),
         "noise_sd": None if noise is None else np.sqrt(noise),
         "log_evidence": getattr(model, "log_evidence_", None),
@@ -135,6 +170,8 @@ def _print_summary(facts: dict[str, Any], seconds: float) -> None:
     evidence_kind, converged = lines.pop("evidence_kind"), lines.pop("converged")
     if facts["categories"]:
         lines["categories"] = [f"{size:,} in {name}" for name, size in facts["categories"].items()]
+    if facts["classes"] is not None:
+        lines["classes"] = list(map(label_text, facts["classes"]))
     if facts["noise_sd"] is not None:
         lines["noise_sd"] = [f"{each:.4g}" for each in np.ravel(facts["noise_sd"])]
     if facts["log_evidence"] is not None:
@@ -167,7 +204,9 @@ def fit_and_save(arguments: argparse.Namespace) -> None:
         with wording.applied():
             wording.place, wording.inputs = table.place, schema.input_names
             wording.covariates = features(schema.covariates)
-            adapt_options(model, schema, options)
+            adapt_options(model, schema)
+            if traits.package(model) == "hmm" and schema.targets:
+                count_states(model, table, schema.targets[0], options)
             X, y, rest = _data(model, table, schema)
             if watched := hasattr(model, "verbose") and "verbose" not in options:
                 model.verbose = on_terminal()
@@ -181,7 +220,10 @@ def fit_and_save(arguments: argparse.Namespace) -> None:
             schema.inputs = [each for each in schema.inputs if each.name in model.variables]
         schema.keep_in(model)
         save(model, arguments.output)
-        facts = _summary(model, table, schema)
+        unlabelled = None
+        if traits.takes_unlabelled_rows(model):
+            unlabelled = _count_unlabelled(model, y, schema.targets[0], options)
+        facts = _summary(model, table, schema, unlabelled)
     if arguments.json:
         print_json({"model": arguments.name, "class": kind(model)} | facts | {"seconds": seconds})
     else:

@@ -96,6 +96,9 @@ def _unwinding_when_told_to_end() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # a job may be started with either closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     said: set[str] = set()
 
     def warn(message: object, *_: object, **__: object) -> None:
@@ -117,7 +120,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except OSError as error:
-        _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        reason = error.strerror or error
+        _report("error", f"{error.filename}: {reason}" if error.filename else reason)
         try:
             sys.stdout.flush()
         except OSError:

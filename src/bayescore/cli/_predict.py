@@ -16,6 +16,7 @@ from bayescore.cli._tables import (
     open_table,
     output_table,
     warn_of_empty_rows,
+    with_ids,
 )
 
 _OUTPUT = """Each row gets: mean,std from a regression; class and probabilities from a classifier;
@@ -60,8 +61,7 @@ def run(arguments: argparse.Namespace) -> None:
             with stream.wording.applied():
                 found = answer(model, schema, *stream.question(part), interval)
             for rows, kept in part.kept:
-                ids = {f"input_{n}" if n in found else n: cells for n, cells in kept.items()}
-                write(ids | {name: values[rows] for name, values in found.items()})
+                write(with_ids(kept, {name: values[rows] for name, values in found.items()}))
 
         stream.each("predicting", predict)
     warn_of_empty_rows(source, "They get no prediction, so the output is shorter than the file.")

@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import shlex
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,9 @@ def _changed(model: Any) -> str:
             words.append(flag(name if value else f"no_{name}"))
         else:
             text = str(value.tolist() if isinstance(value, np.ndarray) else value)
-            words.append(f"{flag(name)} {text if len(text) < 200 else text[:200] + '...'}")
+            words.append(
+                f"{flag(name)} {shlex.quote(text) if len(text) < 200 else text[:200] + '...'}"
+            )
     return "\n".join(words)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayescore._core.memory import require_memory
 from bayescore._core.workers import blocks
 from bayescore.cli import _traits as traits
 from bayescore.cli._encoding import as_inputs, as_matrix
@@ -42,6 +43,17 @@ def _shifted(place: Callable[[int], str], first: int) -> Callable[[int], str]:
 
 def _cut(kept: dict[str, Any], rows: slice) -> dict[str, Any]:
     return {name: cells[rows] for name, cells in kept.items()}
+
+
+def _require_distinct(source: Source, names: list[str]) -> None:
+    """Names match loosely, so "x" and "X" would both find a column that has only one of them."""
+    found: dict[str, str] = {}
+    for name in names:
+        if (other := found.setdefault(source.find(name), name)) != name:
+            raise InputError(
+                f"The model has both {other!r} and {name!r}, and {source.label} has only "
+                f"{source.find(name)!r}. Add the other."
+            )
 
 
 def _whole_sequences(lengths: np.ndarray, size: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -84,6 +96,7 @@ class Stream:
         self._lenient = ignore_unknown or reads_items(self._model)
         self._mix = self._lenient and not traits.takes_gaps(self._model)
         self._names = [each.name for each in schema.columns]
+        _require_distinct(source, self._names)
         self._size = min(max(_BLOCK_CELLS // len(schema.input_names), 256), BLOCK_ROWS)
         self.wording = Wording(
             ["covariates", "sample_weight", *PER_ROW, *self._model.get_params(deep=False)],
@@ -154,6 +167,11 @@ class Stream:
             pieces = _whole_sequences(lengths, self._size)
         values, kept = table.codes(self._names), _Kept(table)
         for rows, lengths in pieces:
+            require_memory(
+                (rows.stop - rows.start) * (len(self._names) + len(self.schema.input_names)),
+                f"The sequence that starts at {table.place(rows.start)}",
+                "Divide it with --sequence.",
+            )
             yield Part(values[rows], lengths, kept.within(rows), _shifted(table.place, rows.start))
 
     def _from_source(self) -> Iterator[Part]:

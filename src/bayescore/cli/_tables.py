@@ -24,6 +24,7 @@ _METAVARS = {
     "date_format": "FORMAT",
     "scratch": "FOLDER",
 }
+_NOT_JSON = (".csv", ".tsv", ".parquet", ".gz", ".bz2", ".xz", ".zst")
 
 
 def split_names(text: str) -> list[str]:
@@ -72,8 +73,24 @@ def add_output_options(parser: argparse.ArgumentParser, json_help: str) -> None:
 def output_table(arguments: argparse.Namespace) -> AbstractContextManager[Callable[..., None]]:
     """A function that writes a block of named columns."""
     if arguments.json:
+        if (arguments.output or "").lower().endswith(_NOT_JSON):
+            raise ValueError(
+                f"--json writes plain JSON Lines, which {arguments.output} is no name for. End it "
+                "in .jsonl, or leave out --json."
+            )
         return json_rows(arguments.output)
     return write_blocks(arguments.output, arguments.format)
+
+
+def with_ids(ids: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+    """The ids come first. One that is named like a result gets a name that no column has."""
+    columns: dict[str, Any] = {}
+    for name, cells in ids.items():
+        if name in results:
+            while name in results or name in ids or name in columns:
+                name = f"input_{name}"
+        columns[name] = cells
+    return columns | results
 
 
 def open_table(arguments: argparse.Namespace, expected: Sequence[Any]) -> Source:

@@ -79,6 +79,8 @@ def row_arguments(model: Any) -> list[str]:
 
 def needs_reference(model: Any) -> bool:
     """Whether an indicator for every category, whose sum is constant, would make a singular fit."""
+    if kind(model).startswith("Multinomial"):
+        return False  # the sum is the row's one trial
     if not is_supervised(model) or package(model) in ("generative", "mixture"):
         return True
     prior = getattr(model, "prior", None)

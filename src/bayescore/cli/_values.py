@@ -1,6 +1,7 @@
 """The values of options, read from text. Text is parsed, and never run."""
 
 import ast
+import inspect
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -43,7 +44,11 @@ def _call(node: ast.Call, classes: Mapping[str, Any], what: str) -> Any:
     if name.lower() not in known:
         raise ValueError(f"there is no {what} {name}; there are {', '.join(classes)}")
     options = {str(keyword.arg): _literal(keyword.value) for keyword in node.keywords}
-    return known[name.lower()](*map(_literal, node.args), **options)
+    made = known[name.lower()]
+    parameters = inspect.signature(made).parameters
+    if len(node.args) > len(parameters) or not options.keys() <= parameters.keys():
+        raise ValueError(f"{made.__name__} takes {', '.join(parameters)}")
+    return made(*map(_literal, node.args), **options)
 
 
 def _kernel(node: ast.expr) -> Any:

@@ -17,6 +17,11 @@ _DATA = re.compile(r"(?<![\w\-./])(X|y)(?![\w=(\[/-]|\.\w)")
 _PHRASES = {
     r" \(index \d+ of sequence \d+\)": "",
     r"Make it NaN( or None)? if it is missing": "Leave the cell empty if it is missing",
+    r"([Mm])ake (it|them|the whole row) NaN": r"\1ake \2 empty",
+    r"with n_samples=(\d+) and n_features=(\d+)": r"with \1 rows and \2 columns",
+    r"the columns of X, n_features=(\d+),": r"the \1 columns to model,",
+    r"n_samples=(\d+) rows": r"\1 rows",
+    r" Check that axis is the time axis\.": "",
     r"or NaN (if|where) missing": r"or nothing \1 missing",
     r" has NaN at ": " has no value at ",
     r"that are not NaN": "that are not missing",
