@@ -100,11 +100,26 @@ def test_outliers_and_known_states_beside_a_cut_keep_every_digit(passes):
     assert passes == [4, 4]
 
 
-def test_a_chain_that_remembers_past_the_margins_is_taken_in_order(passes):
-    table = evidence()
-    table[600:900] = 0
-    assert_exact([0.5, 0.3, 0.2], 0.97 * np.eye(3) + 0.01, table)
-    assert passes == [4, 1, 4, 1]
+@pytest.mark.parametrize("gap", [slice(600, 900), slice(700, 750), slice(750, 800), slice(1, None)])
+def test_spans_beside_a_long_memory_are_taken_together_and_once(gap, passes):
+    table, smoothed = evidence(), []
+    table[gap] = 0
+    matrix = 0.97 * np.eye(3) + 0.01
+    assert_exact([0.5, 0.3, 0.2], matrix, table)
+    assert passes[:2] == [4, 1]
+    spans([0.5, 0.3, 0.2], matrix, table).expectations(
+        lambda rows, weights: smoothed.append(len(weights)), lambda *_: None
+    )
+    assert sum(smoothed) == N_ROWS
+
+
+def test_an_outlier_that_no_reachable_state_explains_costs_no_digits():
+    matrix, table = [[0, 0.5, 0.5], [0, 0.7, 0.3], [0, 0.4, 0.6]], evidence(0.3)
+    table[377] = 0, -1e14, -2e14
+    _, found = spans([0.5, 0.3, 0.2], matrix, table).expectations(lambda *_: None, lambda *_: None)
+    table[377] = -np.inf, 0, -np.inf
+    expected = in_logs([0.5, 0.3, 0.2], matrix, table)[2]
+    np.testing.assert_allclose(found.transition_counts, expected, 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,8 @@ def _size(rows: list) -> int:
 def cluster_for(rows: object) -> "Cluster | None":
     """The cluster that should run a pass over these rows, or None to run it here."""
     cluster, parts = _locate(rows)
+    if cluster is None:
+        return None
     in_memory = all(hasattr(part, "strides") for part in parts)
     return None if in_memory and _size(parts) < _PASS_BYTES else cluster
 

@@ -41,6 +41,8 @@ def exact_sum(terms: list[float]) -> float:
 
 def sequence_ends(lengths: ArrayLike | None, n_rows: int) -> Indices:
     """Where each sequence stops, from their lengths. None is one sequence."""
+    if lengths is None and n_rows:
+        return np.array([n_rows], np.intp)
     array = np.asarray([n_rows] if lengths is None else lengths)
     if array.ndim != 1 or array.dtype.kind not in "iuf":
         raise ValueError(f"lengths must be a list of integers, one a sequence; got {lengths!r}.")
@@ -67,14 +69,17 @@ class Sequences:
         self.n_rows = int(ends[-1])
         self._width, cells = width, max(n_states, width // 8)
         size = max(_GROUP_CELLS // cells, 1)
-        long = ends - self.starts >= size
-        closes = long | np.concatenate([long[1:] | (ends[1:] // size > ends[:-1] // size), [True]])
-        stops = ends[closes].tolist()
+        stops = [self.n_rows]
+        if self.n_rows >= size:
+            long = ends - self.starts >= size
+            closes = long[:-1] | long[1:] | (ends[1:] // size > ends[:-1] // size)
+            stops = ends[:-1][closes].tolist() + stops
         self.groups = list(map(slice, [0, *stops[:-1]], stops))
         # The second limit returns to Python, and so to Ctrl-C, several times a second.
         self._whole = max(min(_SEGMENT_CELLS // cells, 2**28 // n_states**2), 1)
         self._piece = min(size // 4 + 1, self._whole)
         self._span = max(2 * size, _SPAN_ROWS_A_STATE * n_states)
+        self.any_long = any(map(self._long, self.groups))
         self._rooms = threading.local()
 
     def __reduce__(self) -> tuple[type, tuple]:
@@ -125,8 +130,10 @@ class Sequences:
         return sweep
 
     def within(self, marks: Indices, rows: slice, offset: int = 0) -> Indices:
-        """The sorted ``marks``, less ``offset``, that lie in ``rows``, counted from its start."""
+        """The starts, or the ends less an ``offset`` of 1, in ``rows``, counted from its start."""
         first = rows.start + offset
+        if rows.stop - rows.start == self.n_rows:  # small fits ask thousands of times
+            return marks - first
         return marks[marks.searchsorted(first) : marks.searchsorted(rows.stop + offset)] - first
 
     def last_rows(self, rows: slice) -> NDArray[np.uint8]:

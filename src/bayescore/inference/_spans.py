@@ -3,13 +3,13 @@
 A long sequence is cut into spans that need nothing of each other. Filter a margin of rows once from
 each state. The true filter is a mixture of those, so if they all end alike, it ends so too,
 whatever came before. The margin's likelihoods from each state are then, up to a factor, the
-backward message at its start. This is checked at every cut, to rounding. If the chain remembers
-more than the widest margin, as a left-to-right one does, the pass takes each sequence in order.
+backward message at its start. This is checked at every cut, to rounding. Where the chain remembers
+more than the widest margin, as across a long gap, a second pass takes those spans together.
 """
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,17 +24,19 @@ from bayescore.inference._sequences import ImpossibleSequenceError, Run, Sequenc
 
 _SUNK = 1e-60  # below which a carry has a probability as its logarithm
 _ALIKE = 1e-12  # in logs, so that the least probable state is as exact as the rest
+_DEEPEST = -1e5  # a log likelihood below this has lost the digits that tell states apart
 _SIGNED_ROWS = 1024
 
 Statistics = Callable[[Any, Matrix], Any]
 
 
 class Tally(NamedTuple):
-    """A log probability, what rounding left out of it, and any expectations."""
+    """A log probability, what rounding left out of it, any expectations, and the rows left over."""
 
-    log_probability: float
-    remainder: float
-    expectations: Any
+    log_probability: float = 0.0
+    remainder: float = 0.0
+    expectations: Any = None
+    left: tuple[tuple[int, int], ...] = ()
 
 
 class _Margin(NamedTuple):
@@ -95,7 +97,7 @@ class Spans(Immutable):
             share, failed = sweep.forward(self._tables, table, index, last, carry, False)
             logs[state] = share if failed < 0 else -np.inf
         ends = _log_prediction(carries := carries[logs > -np.inf], n)
-        if len(ends) and (ends.max(axis=0) <= ends.min(axis=0) + _ALIKE).all():
+        if logs.max() > _DEEPEST and (ends.max(axis=0) <= ends.min(axis=0) + _ALIKE).all():
             return _Margin(logs, carries[0])
         return None
 
@@ -106,14 +108,28 @@ class Spans(Immutable):
                 return found
         return None
 
-    def _tally(self, rows: slice, statistics: Statistics | None, both: Callable) -> Tally | None:
-        """None if a cut's margins do not settle what lies beyond it."""
-        sequences, before, after, held = self._sequences, None, None, None
-        if sequences.is_cut(rows.start) and not (before := self._beside(rows.start, after=False)):
+    def _cut(self, row: int, smooths: bool) -> tuple[Matrix | None, Vector | None] | None:
+        """The carry into this row and the backward message at it, or None if they are unsettled.
+
+        The spans on both sides ask, so that both are left over or neither.
+        """
+        if not self._sequences.is_cut(row):
+            return None, None
+        if not (before := self._beside(row, after=False)):
             return None
-        wanted = statistics and sequences.is_cut(rows.stop)
-        if wanted and not (after := self._beside(rows.stop, after=True)):
-            return None
+        if not smooths:
+            return before.carry, None
+        return (before.carry, after.logs) if (after := self._beside(row, after=True)) else None
+
+    def _tally(self, rows: slice, statistics: Statistics | None, both: Callable) -> Tally:
+        sequences, smooths, held = self._sequences, statistics is not None, None
+        carry = after = None
+        if sequences.any_long:
+            if not (
+                (head := self._cut(rows.start, smooths)) and (tail := self._cut(rows.stop, smooths))
+            ):
+                return Tally(left=((rows.start, rows.stop),))
+            carry, after = head[0], tail[1]
 
         def emissions(segment: slice, room: Matrix) -> Matrix | Lookup:
             nonlocal held
@@ -123,7 +139,7 @@ class Spans(Immutable):
         def later() -> Vector | None:
             if after is None:
                 return None
-            logs = _log_prediction(run.carries[-1], sequences.n_states) + after.logs
+            logs = _log_prediction(run.carries[-1], sequences.n_states) + after
             if logs.max() == -np.inf:
                 raise sequences.impossible(rows.stop)
             return (weights := np.exp(logs - logs.max())) / weights.sum()
@@ -132,7 +148,6 @@ class Spans(Immutable):
             for _, weights, starts, counts in run.smoothed(later):
                 yield Expectations(starts, counts, statistics(held, weights))
 
-        carry = before.carry if before else None
         run = Run(self._tables, emissions, sequences, rows, carry=carry, pool=self._pool)
         found = reduce(both, segments(statistics)) if statistics else list(run.forward())
         return Tally(run.log_probability, 0.0, found if statistics else None)
@@ -143,35 +158,45 @@ class Spans(Immutable):
         logs = self._evaluate(self._read(slice(0, size)), np.empty((size, len(self._start))))
         return self._start, self._matrix, logs
 
+    def _merge(self, both: Callable, first: Tally, second: Tally) -> Tally:
+        total = exact_sum(terms := [*first[:2], *second[:2]])
+        remainder = exact_sum([*terms, -total]) if math.isfinite(total) else 0.0
+        found = [part for part in (first.expectations, second.expectations) if part is not None]
+        left = *first.left, *second.left
+        return Tally(total, remainder, reduce(both, found) if found else None, left)
+
+    def _joined(self, left: tuple[tuple[int, int], ...]) -> list[slice]:
+        """Those spans, with no cut between neighbours."""
+        joined: list[slice] = []
+        for start, stop in left:
+            follows = joined and joined[-1].stop == start and self._sequences.is_cut(start)
+            joined.append(slice(joined.pop().start if follows else start, stop))
+        return joined
+
     def _total(self, statistics: Statistics | None, both: Callable) -> Tally:
-        def whole(rows: slice) -> Tally | None:
+        def tally(rows: slice) -> Tally:
             return self._tally(rows, statistics, both)
 
-        def cut(rows: slice) -> Tally | None:
+        def attempt(rows: slice) -> Tally:
             try:
-                return whole(rows)
+                return tally(rows)
             except ImpossibleSequenceError:
-                return None  # the pass in order finds the first such row
+                return Tally(left=((rows.start, rows.stop),))  # its first such row is found later
 
-        def merge(first: Tally | None, second: Tally | None) -> Tally | None:
-            if first is None or second is None:
-                return None
-            total = exact_sum(terms := [*first[:2], *second[:2]])
-            left = exact_sum([*terms, -total]) if math.isfinite(total) else 0.0
-            return Tally(total, left, both(first[2], second[2]))
-
-        def scan(part: Callable[[slice], Tally | None], items: list[slice]) -> Tally | None:
+        def scan(part: Callable[[slice], Tally], items: list[slice]) -> Tally:
             # Sequences differ widely in length, and their results are small.
             return self._pool.scan(part, merge, items, over=self._over, inputs=inputs, backlog=64)
 
-        inputs = (
-            (self._signature(), statistics and kind_of(statistics)) if checkpointing() else None
-        )
-        groups, spans = self._sequences.groups, self._sequences.spans
-        total = scan(cut, spans) if len(spans) > len(groups) and self._may_forget() else None
-        total = total or scan(whole, groups)
-        assert total is not None
-        return total
+        sequences, merge, inputs = self._sequences, partial(self._merge, both), None
+        if checkpointing():
+            inputs = self._signature(), statistics and kind_of(statistics)
+        if sequences.any_long and self._may_forget():
+            total = scan(attempt, sequences.spans)
+            if total.left:
+                total = merge(total._replace(left=()), scan(tally, self._joined(total.left)))
+            if not total.left:  # or else two machines' rounding disagreed about a cut
+                return total
+        return scan(tally, sequences.groups)
 
     def log_likelihood(self) -> float:
         return self._total(None, lambda *_: None).log_probability
