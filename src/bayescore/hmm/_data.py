@@ -11,7 +11,7 @@ import numpy as np
 
 from bayescore._core.arrays import Indices
 from bayescore._core.rows import column_names
-from bayescore._core.stored import Stored, as_stored
+from bayescore._core.stored import Stored
 from bayescore._core.validation import as_floats, check_finite
 from bayescore._core.workers import Workers, blocks
 from bayescore.distributions._family import Block, Columns
@@ -19,7 +19,7 @@ from bayescore.distributions._moments import Summary
 from bayescore.inference._cells import Cells
 from bayescore.inference._digests import canonical, is_short_column, seen_fingerprint
 from bayescore.inference._sequences import Sequences
-from bayescore.inference._views import AnyRows, Reshaped, as_matrix, survey
+from bayescore.inference._views import AnyRows, Reshaped, as_matrix, stored_numbers, survey
 
 _CELLS = 2**17
 _SAMPLE_RUNS, _RUN_LENGTH = 100, 200
@@ -33,7 +33,7 @@ def check_known_states(y: Any, n_rows: int, n_states: int) -> AnyRows | None:
     """One state a row, or else -1 or a stored NaN. None if no state is known."""
     if y is None:
         return None
-    given: Any = as_stored(y)
+    given: Any = stored_numbers("y", y)
     if given is None:
         given = np.asarray(y)
         if np.ma.isMaskedArray(y) or given.dtype.kind not in "iu":

@@ -14,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.rows import _check_frame, record_columns, sample_indices
-from bayescore._core.stored import Stored, as_stored
+from bayescore._core.stored import Stored
 from bayescore._core.validation import as_floats, check_amounts, per_row, unmasked
 from bayescore._core.workers import Workers, add_each, blocks
 from bayescore.distributions._family import Block, Columns
@@ -26,7 +26,7 @@ from bayescore.inference._digests import (
     is_short_column,
     seen_fingerprint,
 )
-from bayescore.inference._views import AnyRows, Kept, Reshaped, survey
+from bayescore.inference._views import AnyRows, Kept, Reshaped, stored_numbers, survey
 
 _CELLS, _LEAST_ROWS, _CELLS_A_COLUMN = 2**17, 128, 32
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 2**22
@@ -204,7 +204,9 @@ def frequencies(sample_weight: ArrayLike | None, n_rows: int) -> Vector | None:
 
 def _stored_frequencies(sample_weight: Any, n_rows: int) -> AnyRows | None:
     """As ``frequencies``, without a new vector."""
-    if (given := as_stored(sample_weight)) is None or given.shape != (n_rows,):
+    if (given := stored_numbers("sample_weight", sample_weight)) is None or given.shape != (
+        n_rows,
+    ):
         if given is not None:
             sample_weight = np.broadcast_to(0.0, given.shape)  # for the error
         elif np.ndim(sample_weight) == 0:
@@ -235,7 +237,7 @@ def check_table(
     """
     values: AnyRows
     # A memory map already serves as an array.
-    if (stored := None if load and isinstance(X, np.ndarray) else as_stored(X)) is None:
+    if (stored := None if load and isinstance(X, np.ndarray) else stored_numbers("X", X)) is None:
         _check_frame(X)
         values = validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
         if values.dtype.kind not in "biuf":

@@ -74,9 +74,19 @@ class Kept(Stored):
         return np.concatenate(parts)[skip : skip + stop - start]
 
 
+def stored_numbers(name: str, values: Any) -> Stored | None:
+    """As ``as_stored``, but rows of text are refused."""
+    if (stored := as_stored(values)) is not None and stored.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must hold real numbers: its type is {stored.dtype}. For the categories of a "
+            "table's column, use table.codes(name)."
+        )
+    return stored
+
+
 def as_matrix(table: Any, name: str) -> AnyRows:
     """As ``as_table``, but stored rows stay where they are."""
-    if (stored := as_stored(table)) is None or not stored.size:
+    if (stored := stored_numbers(name, table)) is None or not stored.size:
         return as_table(table if stored is None else np.empty(stored.shape), name)
     return stored if stored.ndim == 2 else Reshaped(stored, (len(stored), 1))
 
@@ -90,5 +100,7 @@ def survey(
     """A pass that only looks. In memory it costs less than to spread it or to keep its result."""
     if isinstance(rows, Stored):
         return Workers().scan(statistics, merge, pieces, over=rows)
+    if len(pieces) == 1:
+        return statistics(pieces[0])
     # Merged as a scan would merge them, for the same bits.
     return reduce(merge, (reduce(merge, map(statistics, run)) for run in stints(pieces)))
