@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.linear_model import PoissonRegressor
 
 from bayescore import hmm
 from bayescore._core.stored import Mapped
 from bayescore.inference import _sequences
+from bayescore.io import read_table
 from bayescore.selection import compare
 from hmm_cases import each_case, fit_steps, make_case
 from stored_cases import (
@@ -110,3 +112,31 @@ def test_memory_and_passes_do_not_grow_with_the_rows(length, tmp_path, monkeypat
     assert peaks[2] < peaks[1] + 60_000
     # Three for EM, and one each for checks, blank rows, moments and the fingerprint.
     assert rows.n_read < 7.2 * n_rows
+
+
+def test_poisson_regression_holds_nothing_a_row_and_reaches_each_state_s_glm(tmp_path, monkeypatch):
+    read_little(monkeypatch)
+    peaks = []
+    for n_rows in (100, 2**14, 2**15):
+        generator, states = np.random.default_rng(0), np.arange(n_rows) // 20 % 2
+        z = generator.normal(size=(n_rows, 1))
+        counts = generator.poisson(np.exp(states + (states - 0.5) * z[:, 0]))
+        X, y, covariates = (mapped(tmp_path, each) for each in (counts, states, z))
+        model = hmm.PoissonRegressionHMM(2, n_jobs=1, tol=1e-8)
+        peaks.append(peak_bytes(model.fit, X, y, covariates=covariates))
+    assert peaks[2] < peaks[1] + 60_000
+    for k in range(2):
+        peer = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-10)
+        peer.fit(z[states == k], counts[states == k])
+        np.testing.assert_allclose(model.coef_[k, 0], peer.coef_, atol=1e-7)
+        np.testing.assert_allclose(model.intercept_[k], peer.intercept_, atol=1e-7)
+
+
+def test_a_table_s_text_is_refused_and_its_codes_are_symbols(tmp_path):
+    (path := tmp_path / "weather.csv").write_text("sky\n" + "rain\nsun\nsun\nsun\n" * 5)
+    table, model = read_table(path), hmm.CategoricalHMM()
+    with pytest.raises(ValueError, match=r"X must hold real numbers.*table\.codes"):
+        model.fit(table["sky"])
+    with pytest.raises(ValueError, match="y must hold real numbers"):
+        model.fit(table.codes("sky"), table["sky"])
+    np.testing.assert_allclose(model.fit(table.codes("sky")).emissionprob_, [[0.25, 0.75]])

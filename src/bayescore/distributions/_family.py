@@ -1,7 +1,7 @@
 """The contract of a distribution family, on which models with a latent class are built."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -150,8 +150,8 @@ class Family(Immutable, ABC):
     floored = False
     #: The parameters that have no axis of components.
     shared: tuple[str, ...] = ()
-    #: Whether its statistics are the rows themselves, and so too large to send or to keep.
-    holds_rows = False
+    #: Whether its ``drawn_statistics`` are the rows themselves.
+    draws_from_rows = False
 
     @abstractmethod
     def parameters(self) -> dict[str, Matrix]:
@@ -180,6 +180,13 @@ class Family(Immutable, ABC):
     @abstractmethod
     def updated(self, statistics: Any) -> Self:
         """The M step: a point estimate, or a variational posterior."""
+
+    def refined(self, statistics: Any, again: Callable[[Self], Any]) -> Self:
+        """The M step, which may look at the rows ``again``, through other parameters.
+
+        That gives another family's statistics of the same rows with the same weights.
+        """
+        return self.updated(statistics)
 
     def completed(self, block: Block, components: Indices, generator: np.random.Generator) -> Block:
         """The rows, with a draw in each gap of which ``statistics`` would take an expectation."""

@@ -5,6 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from operator import methodcaller
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -127,7 +128,8 @@ class BaseHMM(Queries):
         generator: np.random.Generator,
     ) -> dict[str, Matrix]:
         family = self._family(parameters, setting)
-        return family.updated(family.statistics(sample, weights)).parameters()
+        statistics = methodcaller("statistics", sample, weights)
+        return family.refined(statistics(family), statistics).parameters()
 
     @classmethod
     def _ready(cls, options: Mapping[str, Any], **parameters: ArrayLike) -> Self:

@@ -201,6 +201,9 @@ def sample_posterior(
             shapes = {name: parameters[name].shape for name in self._names()}
             shapes |= {"states": (data.n_rows,)} if keep_states else {}
             _require_room(shapes, n_chains * n_draws)
+            if twin._family(parameters, setting).draws_from_rows:
+                size = 4 * data.n_rows * (data.n_columns + data.n_covariates + 2)
+                require_memory(size, "A sweep, which holds every row,", "Use fewer rows.")
             states = [
                 {"generators": [each]} for each in chain_generators(generator).spawn(n_chains)
             ]

@@ -106,15 +106,11 @@ class BaumWelch:
     data: Data
     pool: Workers
 
-    def gather(self) -> tuple[float, Expectations]:
-        """The E step, with the log likelihood alone."""
-        family, data = self.model.family, self.data
-        if family.holds_rows:
-            return self.model.passes(data, self.pool).expectations(
-                lambda rows, weights: family.statistics(data.block(rows), weights), family.merge
-            )
-        return self.model.spans(data, self.pool).expectations(
-            lambda rows, weights: family.statistics(rows[0], weights), family.merge
+    def gather(self, family: Family | None = None) -> tuple[float, Expectations]:
+        """The E step, with the log likelihood alone. Another ``family`` may take the statistics."""
+        taker = family or self.model.family
+        return self.model.spans(self.data, self.pool).expectations(
+            lambda rows, weights: taker.statistics(rows[0], weights), taker.merge
         )
 
     def expect(self) -> tuple[float, Expectations]:
@@ -128,6 +124,8 @@ class BaumWelch:
         model = Model(
             self.model.start.updated(statistics.start_counts),
             self.model.transitions.updated(statistics.transition_counts),
-            self.model.family.updated(statistics.statistics),
+            self.model.family.refined(
+                statistics.statistics, lambda f: self.gather(f)[1].statistics
+            ),
         )
         return replace(self, model=model)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix
-from bayescore._core.memory import require_memory
 from bayescore._core.validation import check_count
 from bayescore.distributions._covariance import diagonal_covariances
 from bayescore.distributions._family import Block, Columns, Family, Setting, shaped
@@ -182,10 +181,6 @@ class PoissonRegressionHMM(_WithCoefficients):
         data.require_counts(COUNTS)
 
     def _summary(self, data: Data) -> dict[str, Any]:
-        size = 4 * data.n_rows * (self.n_components + data.n_columns + data.n_covariates + 2)
-        require_memory(
-            size, "Poisson regression, which holds every row's weights,", "Use fewer rows."
-        )
         summary = super()._summary(data)
         rates = np.maximum(summary["columns"].mean, 0.5 / data.n_observed)
         summary["pooled"]["level"] = np.log(rates)

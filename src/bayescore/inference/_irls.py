@@ -9,26 +9,27 @@ from bayescore.inference._latent import Targets
 from bayescore.likelihoods._likelihood import Likelihood
 
 
-class _OpenWeights(Weights):
-    """Steps only in the directions that the data determine."""
+def open_step(hessian: Matrix, gradient: Vector, resolution: float) -> Vector:
+    """Newton's step, only in the directions that a design of this relative resolution settles."""
+    # On a unit diagonal, the rank does not depend on the columns' units.
+    units, cut = np.sqrt(np.diag(hessian)), max(resolution**2, 1e-15 * len(hessian))
+    units[units == 0] = 1.0
+    return np.linalg.lstsq(hessian / units / units[:, None], gradient / units, cut)[0] / units
 
-    def __init__(self, design: Design, hessian: Matrix, cut: float) -> None:
-        # On a unit diagonal, the rank does not depend on the columns' units.
-        self.design, self._cut, self._units = design, cut, np.sqrt(np.diag(hessian))
-        self._units[self._units == 0] = 1.0
-        self._scaled = hessian / self._units / self._units[:, None]
+
+class _OpenWeights(Weights):
+    def __init__(self, design: Design, hessian: Matrix, resolution: float) -> None:
+        self.design, self._hessian, self._resolution = design, hessian, resolution
 
     def step(self, point: Vector, slope: Vector) -> Vector:
-        gradient = self.design.gradient(point, slope) / self._units
-        return np.linalg.lstsq(self._scaled, gradient, self._cut)[0] / self._units
+        return open_step(self._hessian, self.design.gradient(point, slope), self._resolution)
 
 
 class _OpenDesign(Design):
     resolution = 0.0
 
     def given(self, curvature: Vector) -> Weights:
-        cut = max(self.resolution**2, 1e-15 * self.X.shape[1])
-        return _OpenWeights(self, self.hessian(curvature), cut)
+        return _OpenWeights(self, self.hessian(curvature), self.resolution)
 
 
 def irls(
