@@ -26,7 +26,7 @@ def test_missing_values_in_their_usual_spellings(saved):
 
 
 def test_a_code_for_missing_is_kept_in_the_schema(saved, read):
-    schema = read_table(saved("x\n1\n-999\n"), missing=[-999]).schema
+    schema = read_table(saved("x\n1\n-999\n"), missing=np.int64(-999)).schema
     assert_array_equal(read("x\n-999.0\n2\n", schema=schema), [[NAN, 2]])
 
 
@@ -90,6 +90,7 @@ def test_a_schema_gives_new_rows_the_old_codes(saved, read):
         "day": {"kind": "date"},
     }
     assert_array_equal(read("id,Day,X,C\na,1970-01-03,7,red\n", schema=schema), [[1], [7], [2]])
+    assert_array_equal(read("x,c\n7,red\n", schema=schema, exclude=["day", "C"]), [[7]])
     unseen = "c,x,day\nred,1,\npink,1,\n"
     with pytest.raises(ValueError, match=r"line 3, column 'c': 'pink' is not.*'blue', 'red'"):
         read(unseen, schema=schema)

@@ -52,6 +52,12 @@ def test_parquet_gives_the_bits_and_the_schema_of_csv(tmp_path):
     assert ours.place(-1).endswith("t.parquet, row 300")
 
 
+def test_a_date_may_stand_for_missing_in_parquet(tmp_path):
+    dates = [datetime.date(9999, 12, 31), datetime.date(1970, 1, 3)]
+    pq.write_table(pa.table({"t": dates}), path := tmp_path / "t.parquet")
+    assert_array_equal(read_table(path, missing=["9999-12-31", "n.d."])["t"], [NAN, 2])
+
+
 def test_a_folder_is_read_in_natural_order_with_its_partitions(tmp_path):
     for i, name in enumerate(["y=9/c=a%20b/p-2", "y=9/c=a%20b/p-10", "y=10/c=z/p-1"]):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -158,7 +158,11 @@ class Column:
             return np.full(len(cells), np.nan)
         if self.kind == "date":
             if types.is_timestamp(kind) or types.is_date(kind):
-                return days(cells)
+                values = days(cells)
+                if self._own_missing:
+                    named = self._dates.parse(pa.array(self._own_missing))
+                    values[np.isin(values, named)] = np.nan
+                return values
         elif types.is_duration(kind):
             return days(cells)
         elif types.is_decimal(kind):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from bayescore._core.files import FilePath
@@ -34,7 +34,7 @@ def as_texts(values: Any) -> tuple[str, ...]:
     """One name or value, or several, as a tuple."""
     if values is None:
         return ()
-    return (str(values),) if isinstance(values, str | int | float) else tuple(map(str, values))
+    return (str(values),) if isinstance(values, str | Real) else tuple(map(str, values))
 
 
 @dataclass(kw_only=True)

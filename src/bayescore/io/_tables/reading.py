@@ -177,7 +177,10 @@ def read_table(
         if columns is None and not schema:
             names = source.others([*left_out, *(ids or as_texts(source.sequence))])
         else:
+            # A name that the file lacks can be left out too, if it is spelled as in the schema.
             names = [name for name in named if name not in left_out]
+            unwanted = {source.find(name) for name in left_out if name not in named}
+            names = [name for name in names if source.find(name) not in unwanted]
         table = spool(source, names, schema=schema, sequence=sequence)
     if source.first_gap is not None:
         warnings.warn(
