@@ -102,6 +102,11 @@ def test_a_schema_gives_new_rows_the_old_codes(saved, read):
         read(unseen, schema={"c": {"kind": "category"}})
 
 
+def test_a_whole_number_is_a_known_category_with_or_without_its_point(read):
+    schema = {"c": {"kind": "category", "categories": ["1.0", "2", "10"]}}
+    assert_array_equal(read("c\n2.0\n1\n10\n", schema=schema), [[1, 0, 2]])
+
+
 def test_a_column_of_ids_is_no_column_of_categories(read, monkeypatch):
     monkeypatch.setattr("bayescore.io._tables.columns.MAX_CATEGORIES", 3)
     content = "id\na\nb\nc\nd\n"

@@ -193,6 +193,9 @@ class Column:
             if text is not None and text not in self._codes:
                 lower, text = text.lower(), normalize("NFC", text).replace("\u00a0", " ")
                 text = lower if lower in ("true", "false") else text
+                if self._fixed and (whole := re.fullmatch(r"(-?\d+)(\.0)?", text)):
+                    # A float is 1.0 in one writer's files, and 1 in another's and from Parquet.
+                    text = next((t for t in (whole[1], whole[1] + ".0") if t in self._codes), text)
                 if not (text in self._codes or lower in self._missing or self._ignores_unknown):
                     if self._fixed or len(self._codes) == limit:
                         self._require_words(batch, texts, indices, new)
