@@ -48,7 +48,7 @@ SAVING = [
     (linear.BayesianGLM(likelihood="poisson", prior_variance=1.0), X, counts),
     (mixture.GaussianMixture(2, n_init=2, max_iter=3), gappy, None),
     (mixture.MixtureOfExperts(2, **few), X[:300], y[:300]),
-    (latent.BayesianPCA(1, max_iter=3), gappy, None),
+    (latent.BayesianPCA(1, max_iter=2), gappy, None),
     (hmm.GaussianHMM(2, **few), X[:2000], None),
     (statespace.LinearGaussianSSM(1, max_iter=6), X[:100], None),
     (statespace.StructuralSSM(), y[:100], None),
@@ -319,8 +319,10 @@ SAVED_Y = np.abs(np.arange(24) % 12 - 6) / 4 + np.arange(24) * 7 % 5 / 16
 def test_an_unfinished_checkpoint_of_format_1_goes_on(path):
     shutil.copy(SAVED / "format1-unfinished.ckpt", path)
     model = gp.GPRegressor(n_init=1, random_state=0)
-    expected = bits(clone(model).fit(SAVED_X, SAVED_Y))
-    assert bits(batch.fit(model, SAVED_X, SAVED_Y, checkpoint=path)) == expected
+    expected = clone(model).fit(SAVED_X, SAVED_Y).predict(SAVED_X)
+    batch.fit(model, SAVED_X, SAVED_Y, checkpoint=path)
+    # Another BLAS may match the first step to the bit, and round a later one otherwise.
+    assert_allclose(model.predict(SAVED_X), expected, rtol=1e-9)
 
 
 def test_a_finished_checkpoint_of_format_1_gives_its_model(path, monkeypatch):

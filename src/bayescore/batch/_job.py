@@ -72,7 +72,7 @@ def _kinds(table: Any) -> list[Any]:
     if isinstance(table, Mapping):
         return [_kinds(column) for column in table.values()]
     framed = hasattr(table, "iloc") and table.ndim == 2
-    types = table.dtypes if framed else [getattr(_as_array(table), "dtype", None)]
+    types: Any = table.dtypes if framed else [getattr(_as_array(table), "dtype", None)]
     kinds = [
         list(each.categories) if hasattr(each, "categories") else getattr(each, "kind", "")
         for each in types
