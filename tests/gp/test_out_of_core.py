@@ -34,9 +34,10 @@ def learning(**options):
     return SparseGPRegressor(kernel, n_active=16, n_init=1, random_state=0, **options)
 
 
-@pytest.mark.parametrize("n_rows", [300, 2 * LONG])
+@pytest.mark.parametrize("n_rows", [300, 70_000])
 @pytest.mark.parametrize("approximation", ["vfe", "fitc", "subset"])
-def test_stored_rows_give_the_bits_of_arrays(approximation, n_rows, tmp_path):
+def test_stored_rows_give_the_bits_of_arrays(approximation, n_rows, tmp_path, monkeypatch):
+    monkeypatch.setattr("bayescore.gp._learning.SAMPLE_ROWS", 5000)
     (X, y), generator = table(n_rows), np.random.default_rng(1)
     weight, noise = generator.integers(0, 4, n_rows), generator.uniform(0, 0.1, n_rows)
     weight[: n_rows // 4] = 0
@@ -78,6 +79,25 @@ def test_the_bound_of_a_long_table_covers_every_row(tmp_path):
     assert bound(noise) > max(bound(noise * 1.001), bound(noise / 1.001))
     line = BayesianLinearRegression().fit(X, y, weight)
     assert selection.compare({"gp": model, "line": line}).probabilities["gp"] == 1
+
+
+@pytest.mark.parametrize("approximation", ["vfe", "dtc"])
+def test_remote_rows_that_the_sample_missed_get_points(approximation, tmp_path, monkeypatch):
+    monkeypatch.setattr("bayescore.gp._learning.SAMPLE_ROWS", 300)
+    (X, y), weight = table(9000), np.arange(9000) % 3
+    remote = np.array([4001, 6002, 8999])
+    X[remote], y[remote] = [[30, 0], [0, 30], [-30, 0]], [7, 3, 8]
+    X[4002] = 99  # which has no weight
+    model = fixed(n_active=24, approximation=approximation)
+    model.fit(mapped(tmp_path, X), mapped(tmp_path, y), weight)
+    assert set(remote) < set(model.active_set_)
+    assert weight[model.active_set_].all()
+    assert_array_equal(model.inducing_points_, X[model.active_set_])
+    # Each is alone: a prior variance of 1, against a noise of 0.02 read twice.
+    expected = model.intercept_ + (y[remote] - model.intercept_) / 1.01
+    assert_allclose(model.predict(X[remote]), expected, rtol=1e-9)
+    chosen, _ = model.active_set_, scan_remotely(monkeypatch)
+    assert_array_equal(model.fit(X, y, weight).active_set_, chosen)
 
 
 def test_memory_does_not_grow_with_the_rows(tmp_path):

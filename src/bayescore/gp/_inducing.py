@@ -17,7 +17,7 @@ from functools import partial
 
 import numpy as np
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers, add_each, blocks
 from bayescore._native import dense
@@ -87,9 +87,12 @@ class InducingEvidence:
         noise = self.hyperparameters.noise
         return BlockSums(self._kernel, noise, self.points, factor, self._approximation, self._late)
 
+    @property
+    def _block_rows(self) -> int:
+        return int(np.clip(1e10 // len(self.points) ** 2, 256, BLOCK_ROWS))
+
     def _total(self, statistics: Callable[[Rows], tuple]) -> tuple:
-        rows, workers = self.rows, self._workers
-        size = int(np.clip(1e10 // len(self.points) ** 2, 256, BLOCK_ROWS))
+        rows, workers, size = self.rows, self._workers, self._block_rows
         if isinstance(rows, LongTable):
             return rows.total(statistics, size, workers)
         run = workers.total if self._slight else partial(workers.scan, over=rows.X)
@@ -118,6 +121,16 @@ class InducingEvidence:
             self.by_size -= 0.5 * left_over
             self._misfit += left_over[-1]
         self.value = float(self.by_size[-1])
+
+    def left_over(self) -> float:
+        """Σ β_i d_i / 2 for a unit of weight: what the bound pays for rows far from every point."""
+        return max(self._sums[-1] - float(self._gram.trace()), 0.0) / 2 / self._weight
+
+    def worst_covered(self, count: int) -> tuple[Indices, Rows]:
+        """The places and the values of the rows of a long table that add most to that."""
+        assert isinstance(self.rows, LongTable)
+        sums = replace(self._block_sums(), factor=self.factor)
+        return self.rows.highest(sums.left_over, count, self._block_rows, self._workers)
 
     def _inverse_of_inner(self) -> Matrix:
         if self._inner_inverse is None:

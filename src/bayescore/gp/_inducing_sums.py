@@ -34,6 +34,12 @@ class BlockSums:
         _tiled.substitute(self.factor, block)
         return block
 
+    def left_over(self, rows: Rows) -> Vector:
+        """β_i d_i for each row, with no d_i in β_i. It needs L."""
+        whitened = self._whiten(self.kernel._block(self.points, rows.X))
+        variances = self.kernel._diagonal(rows.X) - column_squares(whitened)
+        return rows.weight / self._noise(rows) * variances
+
     def statistics(self, rows: Rows) -> tuple[Matrix, Vector, float, float, float]:
         basis = self.kernel._block(self.points, rows.X)
         if not self.late:

@@ -26,6 +26,7 @@ _MOST_COUNT = 2.5
 # In nats. After a pass over a long table, solving for the noise costs next to nothing.
 _LAST_NOISE_GAIN = 1e-3
 _SAMPLE_CELLS = 2**24
+_CHECKED_ROWS, _MISSED_ROWS = 2**14, 512
 
 
 @dataclass(frozen=True)
@@ -234,6 +235,40 @@ class Learner:
         return InducingEvidence(
             rows, values, points, self.plan.approximation, self.search.workers, final=True
         )
+
+    def _overlooks_rows(self, whole: InducingEvidence) -> bool:
+        """Whether the points cover the table far less well than they cover its sample."""
+        size, found = len(whole.points), whole.left_over()
+        rows = self.learning_sample(size)
+        least = self.plan.tolerance(rows, size) / rows.weight.sum()
+        if self.plan.selection == "random" or found < least:
+            return False
+        rows = self.sample(min(len(rows), max(_ROWS_PER_POINT * size, _CHECKED_ROWS)))
+        expected = InducingEvidence(
+            rows, whole.hyperparameters, whole.points, self.plan.approximation, self.search.workers
+        ).left_over()
+        return found > 2 * expected + least
+
+    def finish_long(
+        self, active: Indices, places: Indices, table: LongTable
+    ) -> tuple[InducingEvidence, Indices]:
+        """The evidence of every row and the places of its points, given those of ``rows``.
+
+        A sample can miss a rare category, a remote region or a few heavy rows. The rows that are
+        worst covered then compete with the active ones, and the better of the two sets is kept.
+        """
+        whole, places = self.finish(self.rows.X[active], table), places[active]
+        if not self._overlooks_rows(whole):
+            return whole, places
+        self.search.progress.stage("looking for rows that the sample missed")
+        more, missed = whole.worst_covered(_MISSED_ROWS)
+        new = np.flatnonzero(~np.isin(more, places))
+        candidates = self.rows[active].followed_by(missed[new])
+        chosen = self.select(candidates, len(active))
+        rival = self.finish(candidates.X[chosen], table)
+        if rival.value <= whole.value:
+            return whole, places
+        return rival, np.append(places, more[new])[chosen]
 
     def learn_with(self, points: Matrix) -> None:
         """Learn the hyperparameters, if asked to, for points that are given."""

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from bayescore._core.arrays import Indices, Vector
 from bayescore._core.rows import Rows
 from bayescore._core.scale import Moments
 from bayescore._core.source import Block, Source, add_some
@@ -52,3 +55,21 @@ class LongTable:
         total = workers.scan(of_block, add_some, blocks(len(source), size), over=source.X)
         assert total is not None
         return total
+
+    def highest(
+        self, scores: Callable[[Rows], Vector], count: int, size: int, workers: Workers
+    ) -> tuple[Indices, Rows]:
+        """The places and the values of the ``count`` rows of highest score."""
+        source = self.source
+
+        def best(*parts: tuple[Vector, Indices]) -> tuple[Vector, Indices]:
+            values, places = map(np.concatenate, zip(*parts, strict=True))
+            kept = np.lexsort((places, -values))[:count]
+            return values[kept], places[kept]
+
+        def of_block(rows: slice) -> tuple[Vector, Indices]:
+            places = rows.start + np.flatnonzero((block := source.read(rows)).weight)
+            return best((scores(Rows(*block.weighted())) if len(places) else np.empty(0), places))
+
+        places = np.sort(workers.scan(of_block, best, blocks(len(source), size), over=source.X)[1])
+        return places, Rows(*source.read(places)).centred(self.intercept)

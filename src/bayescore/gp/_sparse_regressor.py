@@ -34,6 +34,7 @@ class SparseGPRegressor(BaseGPRegressor):
 
     Points are chosen greedily from the rows, in turn with the learning of hyperparameters.
     Past 131,072 rows, both use a random sample of that many, and the posterior uses every row.
+    Rows that the sample missed are looked for if the points cover the table badly.
     X, y and the other arguments of ``fit`` may be memory maps, columns of a table or Dask
     collections, and memory then does not grow with the rows.
 
@@ -199,30 +200,33 @@ class SparseGPRegressor(BaseGPRegressor):
         )
         learner = Learner(centred, problem.lessons, plan, search)
         evidence: Evidence
+        places = None
         if self.approximation == "subset":
             # Rows picked for their surprise would inflate the noise, so learn from random ones.
             learner.pilot(plan.n_learning_rows or max(plan.size, PILOT_ROWS))
             active = learner.select(centred, plan.size)
-            fingerprint = rows[np.sort(active)].fingerprint
+            fingerprint, places = rows[np.sort(active)].fingerprint, problem.indices[active]
             evidence = ExactEvidence(centred[active], learner.hyperparameters, search.workers)
         else:
             known = rows.noise if table is None else table.survey.noise.low
             self._check_noise(known, learner.hyperparameters.noise)
             if points is None:
                 active = learner.active_set()
-                points = rows.X[active]
+                points, places = rows.X[active], problem.indices[active]
             else:
                 learner.learn_with(points)
             if self.move_points:
-                points = move_points(learner, points)
+                points, places = move_points(learner, points), None
             fingerprint = rows.fingerprint
             if table is not None:
                 fingerprint = search.workers.later(
                     partial(table.source.fingerprint, search.workers)
                 )
-            evidence = learner.finish(points, table)
-        from_rows = self.inducing_points is None and not self.move_points
-        self.active_set_ = problem.indices[active] if from_rows else None
+            if table is None or places is None:
+                evidence = learner.finish(points, table)
+            else:
+                evidence, places = learner.finish_long(active, problem.indices, table)
+        self.active_set_ = places
         kind = _EVIDENCE_KINDS[self.approximation]
         return Outcome(evidence, kind, fingerprint(), learner.history, learner.converged)
 
