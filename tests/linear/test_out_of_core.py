@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from bayescore import selection
 from bayescore._core.stored import Mapped
+from bayescore.inference._linear_rows import LinearRows
 from bayescore.linear import BayesianGLM, BayesianLinearRegression, BayesianLogisticRegression
 from bayescore.linear._glm_rows import Surveyed
 from stored_cases import mapped, peak_bytes, scan_remotely
@@ -129,6 +130,21 @@ def test_a_start_from_a_sample_reaches_the_peak_in_fewer_passes(monkeypatch):
     monkeypatch.setattr(Surveyed, "pilot", lambda *_: None)
     model.fit(X, y)
     assert n_passes < len(lengths) - 1
+
+
+def test_a_sample_that_separates_does_not_lengthen_the_fit(monkeypatch):
+    monkeypatch.setattr("bayescore.linear._glm_rows._PILOT_ROWS", 500)
+    x = np.random.default_rng(0).normal(size=(8000, 1))
+    y = (x[:, 0] > 0) != (np.arange(len(x)) < 2)  # two rows, which the sample lacks
+    passes, total = [], LinearRows.total
+    monkeypatch.setattr(
+        LinearRows, "total", lambda rows, *how: passes.append(rows.n_rows) or total(rows, *how)
+    )
+    model = BayesianLogisticRegression(prior="flat", fit_intercept=False).fit(x, y)
+    mode = optimize.brentq(lambda b: x[:, 0] @ (y - special.expit(b * x[:, 0])), 1, 1e4)
+    assert_allclose(model.coef_.item(), mode, rtol=1e-6)
+    # A step moves no logit by more than 30, and takes one pass.
+    assert passes.count(len(x)) < mode * np.abs(x).max() / 30 + 8
 
 
 @pytest.mark.parametrize(("kind", "n_rows"), [("linear", 170_000), ("logistic", 270_000)])

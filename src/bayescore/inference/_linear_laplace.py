@@ -17,6 +17,7 @@ from bayescore.inference._latent import Targets
 from bayescore.inference._linear_rows import LinearRows
 
 _NOTHING_LEFT = 1e-20  # nats: a step that would gain less is not worth a pass
+_OVERREACH = 1.1
 
 
 class Sums(NamedTuple):
@@ -123,6 +124,9 @@ def newton(
     """
     sums = sums or _look(rows, point, bounded)
     history = [sums.value - prior.product(point, point, point) / 2]
+    # Where classes separate, step after step is cut to the reach. How far the last one went for
+    # its span tells where to cut the next, which saves the pass that would measure it.
+    stretch = 0.0
     for _ in range(max_iter):
         gaussian = rows.gaussian(prior, sums.scatter, partial(_curvature, point, bounded))
         step = _solve(gaussian, sums.negative, sums.gradient - prior.precision * point)
@@ -134,12 +138,14 @@ def newton(
         settled = not bounded and rise / 2 < max(tolerance, 1e-16 * np.sqrt(sums.squares))
         stays_bounded = bounded and rise > NEAR and len(history) + 1 < max_iter // 2
         compares = not settled and rise < 1e-9 * sums.size
-        length, within_reach = 1.0, False
+        span = float(np.max(rows.extents @ np.abs(step)))
+        length, within_reach = min(reach / (stretch * span), 1.0) if stretch else 1.0, False
         for _ in range(2 if settled else 41):
             trial = point + length * step
             there = _look(rows, trial, stays_bounded, step=length * step, compares=compares)
-            if there.most > reach and not within_reach:
-                length, within_reach = reach / there.most, True
+            stretch = there.most / (length * span) if there.most > reach / 2 else 0.0
+            if there.most > _OVERREACH * reach and not within_reach:
+                length, within_reach = length * reach / there.most, True
                 continue
             gain = there.gain if compares else there.value - sums.value
             gain -= length * (across + length / 2 * along)

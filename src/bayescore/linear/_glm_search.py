@@ -13,7 +13,7 @@ from bayescore.inference._ascent import Ascent, maximize
 from bayescore.inference._design import Design, Weights
 from bayescore.inference._latent import Approximation, Prior, Targets
 from bayescore.inference._linear_laplace import LinearLaplace, linear_laplace
-from bayescore.inference._linear_rows import LinearRows
+from bayescore.inference._linear_rows import LinearRows, largest_of_each
 
 #: An approximation that keeps a site for each row.
 Method = Callable[[Prior, Targets, Any], Approximation]
@@ -80,7 +80,10 @@ class Search:
         with suppress(np.linalg.LinAlgError):
             if any(free):
                 point = search.climb(point, free, 1e-2, max_iter).point
-            self._restart = search.fit(point).point
+            mode = search.fit(point).point
+            # Where a sample separates, its mode is so far out that the way back takes many steps.
+            (most,) = search._rows.total(lambda X, _: (np.abs(X @ mode).max(),), largest_of_each)
+            self._restart = mode / max(most / pilot.likelihood.reach, 1.0)
         return np.array([max(point[0], _LEAST_FROM_PILOT), point[1]])
 
     def climb(self, start: Vector, free: tuple[bool, bool], tol: float, max_iter: int) -> Ascent:
