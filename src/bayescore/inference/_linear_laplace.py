@@ -2,6 +2,8 @@
 
 It is the method of ``_laplace.py`` in the space of the weights, where a step needs only sums over
 the rows. The pass that judges a trial point also gathers the derivatives for the step from it.
+That suits rows that are dear to read. The other loop keeps every row's latent value, so that its
+line search needs no product with a kernel matrix. The two must keep the same rules for stopping.
 """
 
 from dataclasses import dataclass
@@ -139,7 +141,7 @@ def newton(
         stays_bounded = bounded and rise > NEAR and len(history) + 1 < max_iter // 2
         compares = not settled and rise < 1e-9 * sums.size
         span = float(np.max(rows.extents @ np.abs(step)))
-        length, within_reach = min(reach / (stretch * span), 1.0) if stretch else 1.0, False
+        length, within_reach = reach / max(stretch * span, reach) if stretch else 1.0, False
         for _ in range(2 if settled else 41):
             trial = point + length * step
             there = _look(rows, trial, stays_bounded, step=length * step, compares=compares)
