@@ -247,7 +247,7 @@ class Learner:
         expected = InducingEvidence(
             rows, whole.hyperparameters, whole.points, self.plan.approximation, self.search.workers
         ).left_over()
-        return found > 2 * expected + least
+        return bool(found > 2 * expected + least)
 
     def finish_long(
         self, active: Indices, places: Indices, table: LongTable
