@@ -21,9 +21,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
-_START_METHOD = "distributed.worker.multiprocessing-method"
-_PRELOADED = ["distributed", "dask.array", "dask.dataframe", "pytest"] + [
-    f"bayescore.{name}" for name in ("_core.dask_collections", "gp", "hmm", "linear", "mcmc")
+_DASK_SETTINGS = {
+    # A worker's imports take seconds, so each is forked from a process that has made them.
+    "distributed.worker.multiprocessing-method": "forkserver",
+    # As if every restart were slow, which must not lose the worker.
+    "distributed.deploy.lost-worker-timeout": "1ms",
+}
+_PRELOADED = ["distributed", "dask.array", "dask.dataframe"] + [
+    f"bayescore.{name}"
+    for name in ("_core.dask_collections", "gp", "hmm", "latent", "linear", "mcmc")
 ]
 
 
@@ -51,9 +57,8 @@ def _deadline(seconds):
 def _cluster():
     """It ends with the module, as its threads would disturb tests that fork or count memory."""
     dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
-    # A worker's imports take seconds, so every worker is forked from a process that has made them.
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set({_START_METHOD: "forkserver"}))
+        stack.enter_context(dask.config.set(_DASK_SETTINGS))
         distributed.utils.get_mp_context().set_forkserver_preload(_PRELOADED)
         with _deadline(180):
             client = stack.enter_context(connect(n_workers=2))

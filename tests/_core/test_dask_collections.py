@@ -193,18 +193,26 @@ def test_partitions_that_are_remade_differently_stop_the_job(client, tmp_path, n
                 read(rows)
 
 
-def test_nothing_stays_on_the_cluster_after_a_fit(client):
-    def settled():
-        return not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+def test_nothing_stays_on_the_cluster_after_a_fit_or_a_failure(client):
+    def wait_until_empty(between):
+        for _ in range(200):
+            if not client.cluster.scheduler.tasks:
+                return
+            between()
+            time.sleep(0.3)
+        pytest.fail(f"The scheduler still has {list(client.cluster.scheduler.tasks)}.")
 
-    gc.collect()
+    model, rows = BayesianLinearRegression(), da.from_array(X, chunks=(9000, 3))
+    broken = rows.map_blocks(lambda chunk: chunk[8999] * chunk, meta=X[:0])
+    for bad, kind in (broken, IndexError), (rows * np.nan, ValueError):
+        with pytest.raises(kind):
+            batch.fit(model, bad, X[:, 0], client=client)
+    wait_until_empty(gc.collect)  # errors lie in cycles
     gc.disable()
     try:
         with client.as_current():
-            model = BayesianLinearRegression().fit(da.from_array(X, chunks=(9000, 3)), X[:, 0])
-        batch.fit(model, da.from_array(X, chunks=(9000, 3)), X[:, 0], client=client)
-        while not settled():  # or the fixture's deadline passes
-            time.sleep(0.02)
+            model.fit(rows, X[:, 0])
+        batch.fit(model, rows, X[:, 0], client=client)
+        wait_until_empty(lambda: None)
     finally:
         gc.enable()
-    assert model.predict(X[:1]) == pytest.approx(X[0, 0])

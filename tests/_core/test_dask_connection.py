@@ -69,5 +69,14 @@ def test_a_missing_extra_is_named(monkeypatch):
 @pytest.mark.parametrize(("edition", "words"), [(None, "no"), ("older", "another version of")])
 def test_workers_without_this_library_are_refused(client, monkeypatch, edition, words):
     monkeypatch.setattr(dask_connection, "_edition_reader", lambda: lambda: edition)
-    with pytest.raises(ImportError, match=f"worker at .* has {words} bayescore"), using(client):
+    message = f"worker at .* has {words} bayescore"
+    with pytest.raises(ImportError, match=message), connect(client.scheduler.address):
         pass
+
+
+def test_a_worker_that_joins_during_a_job_is_checked(client, monkeypatch):
+    with using(client):
+        client.restart_workers([min(client.nthreads())])
+        monkeypatch.setattr(dask_connection, "_edition_reader", lambda: lambda: "older")
+        with pytest.raises(ImportError, match="another version of bayescore"):
+            current_cluster().map(abs, [-1])

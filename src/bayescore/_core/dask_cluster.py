@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bayescore._core.dask_connection import check_client
+from bayescore._core.dask_connection import check_client, check_workers
 from bayescore._core.dask_parcel import (
     LARGE_BYTES,
     add_legs,
@@ -57,6 +57,7 @@ class _Workforce:
     def call_roll(self) -> None:
         while not (threads := self._client.nthreads()):
             self._client.submit(int, pure=False).result()  # an adaptive cluster grows for a task
+        check_workers(self._client, threads)
         self.lanes = [worker for worker in sorted(threads) for _ in range(threads[worker])]
 
     def place(self, lane: int) -> str:
@@ -130,11 +131,16 @@ class Cluster:
     def gather(self, function: Callable, *arguments: list) -> list:
         """``function`` of futures that Dask can remake by itself."""
         self._check_connection()
+        futures = self.client.map(function, *arguments, pure=False)
         try:
-            return self.client.gather(self.client.map(function, *arguments, pure=False))
+            return self.client.gather(futures)
         except Exception as error:
             self._explain(error)
             raise
+        finally:
+            # The client keeps a future's error, whose traceback would keep the future for good.
+            for future in futures:
+                future.release()
 
     def _begin(self) -> None:
         self._check_connection()

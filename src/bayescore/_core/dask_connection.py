@@ -4,16 +4,18 @@ import logging
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from bayescore._core.extras import import_extra
 from bayescore._core.validation import check_count
 
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 60
+_CHECKED: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 _LOGGERS = ("distributed", "distributed.client", "distributed.gc", "tornado")
 _LOCAL_SETTINGS = {
@@ -62,15 +64,24 @@ def check_client(client: Any) -> None:
         raise ValueError("client is asynchronous. Make one with asynchronous=False.")
     if client.status != "running":
         raise ConnectionError(f"The Dask client is {client.status}. Connect a new one.")
-    found = client.run(_edition_reader(), on_error="ignore")
-    editions = {f"worker at {address}": edition for address, edition in found.items()}
-    editions["scheduler"] = client.run_on_scheduler(_edition_reader())
+    check_workers(client, client.nthreads())
+
+
+def check_workers(client: Any, addresses: Iterable[str]) -> None:
+    """Each worker is asked once, when it is first seen, and the scheduler with the first of all."""
+    editions = {}
+    if new := sorted(set(addresses) - _CHECKED.get(client, set())):
+        found = client.run(_edition_reader(), workers=new, on_error="ignore")
+        editions = {f"worker at {address}": edition for address, edition in found.items()}
+    if client not in _CHECKED:
+        editions["scheduler"] = client.run_on_scheduler(_edition_reader())
     for place, edition in editions.items():
         if edition != _own_edition():
             raise ImportError(
                 f"The Dask {place} has {'another version of' if edition else 'no'} bayescore. "
                 "Install the same one as here, and restart it."
             )
+    _CHECKED.setdefault(client, set()).update(new)
 
 
 @contextmanager
