@@ -95,6 +95,15 @@ def test_progress_is_shown_only_on_a_terminal_and_is_not_saved(monkeypatch):
     assert Path("m.bayes").read_bytes() == quiet
 
 
+def test_no_bar_is_drawn_among_rows_on_a_terminal(monkeypatch, capsys):
+    succeed(f"{LINEAR} --columns a")
+    for stream in (sys.stdout, sys.stderr):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    assert main(["predict", "m.bayes", "t.csv"]) == 0
+    output, error = capsys.readouterr()
+    assert (output.count("\n"), error) == (61, "")
+
+
 def test_sigterm_removes_scratch_files_and_keeps_the_earlier_model(monkeypatch):
     def ended(*_, **__):
         assert list(Path("scratch").iterdir())

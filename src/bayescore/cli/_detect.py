@@ -20,6 +20,7 @@ from bayescore.cli._tables import (
     output_table,
     warn_of_empty_rows,
     with_ids,
+    writes_to_terminal,
 )
 from bayescore.cli._wording import InputError, Wording
 from bayescore.io._tables import Table, spool
@@ -114,11 +115,11 @@ def _search(y: np.ndarray, times: Any, options: dict[str, Any]) -> Any:
         return detect_periodic(y if y.shape[1] > 1 else y[:, 0], times=times, full=False, **options)
 
 
-def _each_sequence(table: Table, search: Callable[[slice], Any]) -> Iterator[Any]:
+def _each_sequence(table: Table, search: Callable[[slice], Any], shown: bool) -> Iterator[Any]:
     """Each sequence's result, or None if it cannot be searched. If none can, that is an error."""
     lengths: Any = table.lengths
     failures, waiting = [], 0
-    with counting("searching", len(lengths), "sequences") as count:
+    with counting("searching", len(lengths), "sequences", shown=shown) as count:
         for stop, length in zip(np.cumsum(lengths).tolist(), lengths.tolist(), strict=True):
             try:
                 found = search(slice(stop - length, stop))
@@ -160,7 +161,8 @@ def run(arguments: argparse.Namespace) -> None:
     with table, output as write:
         _check_kinds(table, names, arguments.times)
         ids: Any = table.sequence_ids
-        results = _each_sequence(table, search) if sequence else [search(slice(0, len(table)))]
+        shown, whole = not writes_to_terminal(arguments), slice(0, len(table))
+        results = _each_sequence(table, search, shown) if sequence else [search(whole)]
         skipped: list[str] = []
         for number, found in enumerate(results):
             facts = _summaries(found, len(names), options["max_harmonics"])

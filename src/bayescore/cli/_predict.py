@@ -17,6 +17,7 @@ from bayescore.cli._tables import (
     output_table,
     warn_of_empty_rows,
     with_ids,
+    writes_to_terminal,
 )
 
 _OUTPUT = """Each row gets: mean,std from a regression; class and probabilities from a classifier;
@@ -63,5 +64,5 @@ def run(arguments: argparse.Namespace) -> None:
             for rows, kept in part.kept:
                 write(with_ids(kept, {name: values[rows] for name, values in found.items()}))
 
-        stream.each("predicting", predict)
+        stream.each("predicting", predict, shown=not writes_to_terminal(arguments))
     warn_of_empty_rows(source, "They get no prediction, so the output is shorter than the file.")

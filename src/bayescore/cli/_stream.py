@@ -186,11 +186,11 @@ class Stream:
                 kept = iter([(slice(None), _cut(block.kept, rows))])
                 yield Part(block.values[rows], None, kept, _shifted(block.place, rows.start))
 
-    def each(self, action: str, use: Callable[[Part], None]) -> None:
+    def each(self, action: str, use: Callable[[Part], None], *, shown: bool = True) -> None:
         """Only sequences, and strings for a kernel, wait in a scratch file for their last row."""
 
         def run(parts: Iterator[Part], total: int | None) -> None:
-            with counting(action, total) as count:
+            with counting(action, total, shown=shown) as count:
                 for part in parts:
                     self.wording.place = part.place
                     use(part)

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -82,6 +83,11 @@ def output_table(arguments: argparse.Namespace) -> AbstractContextManager[Callab
     return write_blocks(arguments.output, arguments.format)
 
 
+def writes_to_terminal(arguments: argparse.Namespace) -> bool:
+    """If so, a progress bar would be drawn among the rows."""
+    return arguments.output in (None, "-") and sys.stdout.isatty()
+
+
 def with_ids(ids: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
     """The ids come first. One that is named like a result gets a name that no column has."""
     columns: dict[str, Any] = {}
@@ -154,10 +160,10 @@ def warn_of_empty_rows(source: Source, result: str) -> None:
 
 @contextmanager
 def counting(
-    action: str, total: int | None = None, unit: str = "rows"
+    action: str, total: int | None = None, unit: str = "rows", *, shown: bool = True
 ) -> Iterator[Callable[[int], object]]:
     """A function that counts work done, on standard error if that is a terminal."""
-    if not on_terminal():
+    if not (shown and on_terminal()):
         yield lambda count: None
         return
     with tqdm(desc=action, total=total, unit=f" {unit}", unit_scale=True, leave=False) as bar:
