@@ -9,7 +9,7 @@ from bayescore.inference._latent import Targets
 from bayescore.likelihoods._likelihood import Likelihood
 
 
-def open_step(hessian: Matrix, gradient: Vector, resolution: float) -> Vector:
+def open_step(hessian: Matrix, gradient: Vector, resolution: float = 0.0) -> Vector:
     """Newton's step, only in the directions that a design of this relative resolution settles."""
     # On a unit diagonal, the rank does not depend on the columns' units.
     units, cut = np.sqrt(np.diag(hessian)), max(resolution**2, 1e-15 * len(hessian))
@@ -18,18 +18,16 @@ def open_step(hessian: Matrix, gradient: Vector, resolution: float) -> Vector:
 
 
 class _OpenWeights(Weights):
-    def __init__(self, design: Design, hessian: Matrix, resolution: float) -> None:
-        self.design, self._hessian, self._resolution = design, hessian, resolution
+    def __init__(self, design: Design, hessian: Matrix) -> None:
+        self.design, self._hessian = design, hessian
 
     def step(self, point: Vector, slope: Vector) -> Vector:
-        return open_step(self._hessian, self.design.gradient(point, slope), self._resolution)
+        return open_step(self._hessian, self.design.gradient(point, slope))
 
 
 class _OpenDesign(Design):
-    resolution = 0.0
-
     def given(self, curvature: Vector) -> Weights:
-        return _OpenWeights(self, self.hessian(curvature), self.resolution)
+        return _OpenWeights(self, self.hessian(curvature))
 
 
 def irls(
@@ -42,7 +40,6 @@ def irls(
     offset: Vector | float = 0.0,
     prior_mean: Vector | float = 0.0,
     prior_precision: Vector | float = 0.0,
-    resolution: float = 0.0,
     tolerance: float = 1e-10,
     max_iter: int = 100,
 ) -> tuple[Vector, bool]:
@@ -50,10 +47,10 @@ def irls(
 
     Return b, which is never worse than ``start``, and whether the gain left is under
     ``tolerance``. Weights must be positive, and the likelihood log-concave. Along a direction that
-    the data leave open, to the design's relative ``resolution``, b stays where it is.
+    the data leave open, b stays where it is.
     """
     prior, mean = _OpenDesign(design, prior_precision * np.ones(len(start))), prior_mean + 0 * start
-    prior.resolution, targets = resolution, Targets(likelihood, y, weights, offset + design @ mean)
+    targets = Targets(likelihood, y, weights, offset + design @ mean)
     point, _, converged = newton(
         prior, targets, start - mean, tolerance=tolerance, max_iter=max_iter
     )
