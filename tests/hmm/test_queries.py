@@ -179,10 +179,13 @@ def test_draws_fall_back_on_the_models_own_seed():
     assert_array_equal(model.sample(50)[0], model.sample(50, random_state=3)[0])
 
 
-def test_ctrl_c_stops_every_thread_within_its_sequence(request):
+@pytest.mark.parametrize("forgets", [False, True])
+def test_ctrl_c_stops_every_thread_within_its_sequence(forgets, request):
     model = make_case("Poisson").model(n_jobs=2)
+    if not forgets:  # so a thread takes a sequence whole, and not in some 45 spans
+        model.transmat_ = np.roll(np.eye(model.n_components), 1, axis=1)
     X = np.tile(model.sample(1000, random_state=0)[0], (8000, 1))
     finished = request.getfixturevalue("finished_after_ctrl_c")
     with pytest.raises(KeyboardInterrupt):
         model.score(X, lengths=[len(X) // 2] * 2)
-    assert not finished
+    assert len(finished) < (45 if forgets else 1)

@@ -32,7 +32,8 @@ class Rounding:
         if issparse(table.values):
             table.values.data = np.floor(table.values.data % 2)
         else:
-            table.values = np.where(np.isnan(table.values), self.gap, table.values % 2 >= 1)
+            values = np.asarray(table.values)
+            table.values = np.where(np.isnan(values), self.gap, values % 2 >= 1)
 
 
 class Bits(Rounding, mixture.BernoulliMixture): ...

@@ -123,6 +123,8 @@ class Sequences:
             sweep = _SPARE.pop()
         if sweep is None or sweep.spare.shape[1] != self.n_states or len(sweep.spare) < n_rows:
             capacity = min(max(n_rows + n_rows // 4, 6 * self._piece), self._whole, self.n_rows)
+            if self.any_long and n_rows <= self._span <= self._whole:
+                capacity = self._span  # or a margin would take one room, and its span another
             sweep = chain.Sweep(self.n_states, capacity)
         if sweep.spare.size <= 2 * _GROUP_CELLS:
             weakref.finalize(self, _SPARE.append, sweep)

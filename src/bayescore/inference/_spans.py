@@ -8,8 +8,9 @@ more than the widest margin, as across a long gap, a second pass takes those spa
 """
 
 import math
+import weakref
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _DEEPEST = -1e5  # a log likelihood below this has lost the digits that tell sta
 _SIGNED_ROWS = 1024
 
 Statistics = Callable[[Any, Matrix], Any]
+_Cut = tuple[Matrix | None, Vector | None]
 
 
 class Tally(NamedTuple):
@@ -74,6 +76,11 @@ class Spans(Immutable):
     def _tables(self) -> native.Chain:
         return native.Chain(self._start, self._matrix)
 
+    @cached_property
+    def _cut(self) -> Callable[[int, bool], _Cut | None]:
+        """Neighbouring spans ask about the same cut."""
+        return lru_cache(16)(partial(Spans._settle, weakref.proxy(self)))
+
     def _may_forget(self) -> bool:
         """Whether in the end every state leads to the same states."""
         reach = self._matrix > 0
@@ -108,7 +115,7 @@ class Spans(Immutable):
                 return found
         return None
 
-    def _cut(self, row: int, smooths: bool) -> tuple[Matrix | None, Vector | None] | None:
+    def _settle(self, row: int, smooths: bool) -> _Cut | None:
         """The carry into this row and the backward message at it, or None if they are unsettled.
 
         The spans on both sides ask, so that both are left over or neither.
@@ -129,7 +136,7 @@ class Spans(Immutable):
                 (head := self._cut(rows.start, smooths)) and (tail := self._cut(rows.stop, smooths))
             ):
                 return Tally(left=((rows.start, rows.stop),))
-            carry, after = head[0], tail[1]
+            carry, after = None if head[0] is None else head[0].copy(), tail[1]  # a run changes it
 
         def emissions(segment: slice, room: Matrix) -> Matrix | Lookup:
             nonlocal held
