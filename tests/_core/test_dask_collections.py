@@ -174,8 +174,9 @@ def test_a_model_that_loads_its_rows_takes_a_frame_unless_it_is_shuffled(model, 
     found, expected = clone(model).fit(*lazy), clone(model).fit(*local)
     assert list(found.feature_names_in_) == ["a", "b"]
     assert found.log_likelihood(*lazy) == expected.log_likelihood(*local)
-    with pytest.raises(ValueError, match="come from a shuffle"):
-        found.fit(*local[:-1], shuffled[-1])
+    for method in found.fit, found.score:
+        with pytest.raises(ValueError, match="come from a shuffle"):
+            method(*local[:-1], shuffled[-1])
 
 
 @pytest.mark.parametrize("n_rows", [1000, 400])

@@ -9,6 +9,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.cluster import loaded
 from bayescore._core.labels import check_known_labels
 from bayescore._core.validation import row_weights, unmasked
 from bayescore.decision._choices import check_loss, check_reject_cost, decide, incurred
@@ -140,7 +141,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy, in which a rejection is an error. Tune costs by ``mean_loss`` instead."""
         predicted = self.predict(X).astype(object)
-        if len(truth := np.asarray(y, dtype=object).ravel()) != len(predicted):
+        if len(truth := np.asarray(loaded(y), dtype=object).ravel()) != len(predicted):
             raise ValueError(
                 f"y must have a label for each of {len(predicted)} rows; got {len(truth)}."
             )

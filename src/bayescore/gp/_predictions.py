@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.cluster import loaded
 from bayescore._core.rows import Rows, check_targets
 from bayescore._core.validation import per_row
 from bayescore._core.workers import workers
@@ -148,7 +149,7 @@ class GeneralGPRegressor(BaseGPRegressor):
     ) -> float:
         """Return the R² of the predicted means."""
         predicted = self.predict(X, exposure=exposure, trials=trials)
-        return float(r2_score(y, predicted, sample_weight=sample_weight))
+        return float(r2_score(loaded(y), predicted, sample_weight=loaded(sample_weight)))
 
     def log_likelihood(
         self,

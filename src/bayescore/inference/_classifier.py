@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from bayescore._core.arrays import Matrix
+from bayescore._core.cluster import loaded
 from bayescore._core.labels import check_known_labels
 from bayescore.distributions import Predictive
 from bayescore.distributions._mixture_predictive import MixturePredictive
@@ -33,6 +34,10 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         """Return the distribution of each row's place in ``classes_``."""
         probabilities = self.predict_proba(X)
         return MixturePredictive(probabilities, stats.binom, np.arange(len(self.classes_)), 1.0)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy of ``predict``."""
+        return float(super().score(X, loaded(y), loaded(sample_weight)))
 
     def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
         """Return the total over the rows of the log predictive probability of ``y``."""

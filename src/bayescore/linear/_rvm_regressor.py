@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.cluster import loaded
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.rows import check_rows, check_targets
 from bayescore._core.scale import centre, spread
@@ -189,6 +190,10 @@ class RVMRegressor(RegressorMixin, BaseRVM):
     def predict_distribution(self, X: ArrayLike) -> Predictive:
         """Return the distribution of each new target, noise included."""
         return NormalPredictive(*self.predict(X, return_std=True))
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the R² of ``predict``."""
+        return float(super().score(X, loaded(y), loaded(sample_weight)))
 
     def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
