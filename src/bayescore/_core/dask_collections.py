@@ -112,7 +112,7 @@ def _joined(outlines: list[_Outline]) -> tuple[tuple[int, ...], np.dtype]:
 
 
 def _signed_outline(rows: np.ndarray) -> tuple[_Outline, int]:
-    return _outline(rows), zlib.crc32(np.ascontiguousarray(rows))
+    return _outline(rows), zlib.crc32(np.ascontiguousarray(rows).data)
 
 
 class _Computed(Partitions):
