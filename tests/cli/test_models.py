@@ -22,7 +22,7 @@ OPTIONS = {
         "n_draws": 8,
         "n_warmup": 8,
         "n_chains": 2,
-        "n_kept": 2,
+        "n_averaged": 4,
         "n_particles": 8,
     },
     "sparse-gp": {"n_active": 8},

@@ -58,7 +58,7 @@ def test_a_frames_types_choose_the_distributions(table):
     counts = 1 + pd.crosstab(y[:60], X["colour"][:60]).to_numpy()
     labelled = clone(model).fit(X[:60], y[:60])
     assert_allclose(labelled.category_probabilities_[0], counts / counts.sum(axis=1)[:, None])
-    assert model.lambdas_.shape == model.bernoulli_probabilities_.shape == (3, 1)
+    assert model.rates_.shape == model.bernoulli_probabilities_.shape == (3, 1)
     assert_array_equal(
         model.predict_proba(X.assign(colour="mauve")), model.predict_proba(X.assign(colour=np.nan))
     )
@@ -102,7 +102,7 @@ def test_constant_columns_favour_no_class(model):
     plain, other = clone(model).fit(X, y), clone(model).fit(padded, y)
     assert_allclose(other.predict_proba(padded), plain.predict_proba(X))
     assert_array_equal(other.means_[:, :40], 0.1)
-    assert other.covars_.sum() == pytest.approx(plain.covars_.sum())
+    assert other.covariances_.sum() == pytest.approx(plain.covariances_.sum())
     counts = np.bincount(y) + 1
     assert_allclose(other.fit(padded[:, :2], y).predict_proba([[3, 4]])[0], counts / counts.sum())
 
@@ -198,8 +198,8 @@ def test_dates_and_overflow_are_refused(model):
         ({}, ROWS, [0, -1, 0, -1], "only one class"),
         ({"class_prior": [1, 0]}, ROWS, LABELS, "positive probability for each"),
         ({"class_concentration": [1, 2, 3]}, ROWS, LABELS, "class_concentration must be"),
-        ({"concentration": 0}, ROWS, LABELS, "concentration must be"),
-        ({"covars_prior": -1}, ROWS, LABELS, "covars_prior must have positive"),
+        ({"probabilities_prior": 0}, ROWS, LABELS, "probabilities_prior must be"),
+        ({"covariances_prior": -1}, ROWS, LABELS, "covariances_prior must have positive"),
     ],
 )
 def test_mistakes_are_named_and_leave_no_fit(options, X, y, message):

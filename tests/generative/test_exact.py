@@ -10,7 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 
 from bayescore.generative import GaussianClassifier, NaiveBayes
 
-PRIOR = {"means_prior": 0.5, "means_weight": 0.3, "covars_prior": 2.0, "dof_prior": 5.5}
+PRIOR = {"means_prior": 0.5, "means_weight": 0.3, "covariances_prior": 2.0, "dof_prior": 5.5}
 Y = np.arange(24) % 3
 LABELS = gammaln(3) - gammaln(27) + 3 * gammaln(9)  # of Y, under a flat Dirichlet
 
@@ -84,8 +84,8 @@ def test_missing_cells_are_marginals_of_the_student_t(kind):
 def test_discrete_evidence_and_predictions():
     X = np.random.default_rng(0).poisson(2, (24, 3))
     new = np.array([[4, 0, 1], [2, np.nan, 3], [16, 17, 900]])
-    poisson = NaiveBayes(distributions="poisson", lambdas_prior=1.5, lambdas_weight=0.5).fit(X, Y)
-    counts = NaiveBayes(distributions="multinomial", concentration=0.5).fit(X, Y)
+    poisson = NaiveBayes(distributions="poisson", rates_prior=1.5, rates_weight=0.5).fit(X, Y)
+    counts = NaiveBayes(distributions="multinomial", probabilities_prior=0.5).fit(X, Y)
     sums = np.array([X[k == Y].sum(axis=0) for k in range(3)])
     gammas = gammaln(1.5 + sums) - gammaln(1.5) + 1.5 * np.log(0.5) - (1.5 + sums) * np.log(8.5)
     assert poisson.log_evidence_ == pytest.approx(LABELS + gammas.sum() - gammaln(X + 1).sum())
@@ -114,7 +114,7 @@ def mixed():
     X[12:, :7][generator.random((12, 7)) < 0.3] = np.nan
     X[15, 7:] = np.nan
     kinds = ["gaussian"] * 2 + ["bernoulli"] * 2 + ["categorical"] + ["poisson"] * 2
-    return NaiveBayes(distributions=kinds + ["multinomial"] * 3, lambdas_weight=1, **PRIOR), X
+    return NaiveBayes(distributions=kinds + ["multinomial"] * 3, rates_weight=1, **PRIOR), X
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag", "mixed"])
@@ -135,7 +135,7 @@ def test_a_prediction_is_a_ratio_of_evidences(kind):
 )
 def test_single_outcomes_are_additive_smoothing(kind, peer, most):
     X, shares = np.random.default_rng(0).integers(most, size=(24, 5)), [0.2, 0.3, 0.5]
-    ours = NaiveBayes(distributions=kind, concentration=0.7, class_prior=shares).fit(X, Y)
+    ours = NaiveBayes(distributions=kind, probabilities_prior=0.7, class_prior=shares).fit(X, Y)
     theirs = peer(alpha=0.7, class_prior=shares).fit(X, Y)
     assert_allclose(ours.predict_joint_log_proba(X), theirs.predict_joint_log_proba(X))
 

@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from bayescore.generative import GaussianClassifier, NaiveBayes
 
-PRIOR = {"means_prior": 1.0, "means_weight": 0.1, "covars_prior": 2.0, "dof_prior": 5}
+PRIOR = {"means_prior": 1.0, "means_weight": 0.1, "covariances_prior": 2.0, "dof_prior": 5}
 MODELS = [GaussianClassifier(covariance_type=kind, **PRIOR) for kind in ("full", "tied", "diag")]
 MODELS += [
-    NaiveBayes(distributions=kind, lambdas_weight=1)
+    NaiveBayes(distributions=kind, rates_weight=1)
     for kind in ("bernoulli", "categorical", "multinomial", "poisson")
 ]
 

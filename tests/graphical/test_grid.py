@@ -163,10 +163,10 @@ def test_a_bad_model_is_refused(options, message):
         ({"method": "wolff"}, "method must be one of"),
         ({"thin": 0}, "thin"),
         ({"n_warmup": -1}, "n_warmup"),
-        ({"start": np.full((3, 4), 2)}, "start has 2"),
-        ({"start": np.zeros((4, 3))}, "grid's shape"),
-        ({"start": np.zeros((2, 3, 4))}, "one image"),
-        ({"start": np.zeros((3, 4)), "method": "cftp"}, "takes no start"),
+        ({"x0": np.full((3, 4), 2)}, "x0 has 2"),
+        ({"x0": np.zeros((4, 3))}, "grid's shape"),
+        ({"x0": np.zeros((2, 3, 4))}, "one image"),
+        ({"x0": np.zeros((3, 4)), "method": "cftp"}, "takes no x0"),
     ],
 )
 def test_bad_sampling_options_are_refused(options, message):

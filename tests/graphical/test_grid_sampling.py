@@ -99,9 +99,7 @@ def test_infinite_fields_fix_and_forbid_potts_labels(method, n_labels):
     model = random_grid((2, 3), n_labels)
     model.fields[0, 0, 1], model.fields[0, 1, 1], model.fields[1, 1, 0] = np.inf, -np.inf, -np.inf
     assert_distributed(draws(model, method), model)
-    first = model.sample(
-        1, method=method, n_warmup=0, start=[[0, 1, 0], [0, 0, 0]], random_state=0
-    )[0]
+    first = model.sample(1, method=method, n_warmup=0, x0=[[0, 1, 0], [0, 0, 0]], random_state=0)[0]
     assert np.isfinite(model.log_weight(first))
 
 
@@ -158,9 +156,7 @@ def test_single_site_methods_say_when_strong_couplings_defeat_them():
 @pytest.mark.parametrize("coupling", [0.35, 0.5])
 def test_energy_and_magnetisation_are_onsagers(method, count, coupling):
     model = GridMRF(0, coupling, shape=(95, 96), boundary="periodic")
-    labels = model.sample(
-        count, method=method, start=np.ones((95, 96)), n_warmup=100, random_state=0
-    )
+    labels = model.sample(count, method=method, x0=np.ones((95, 96)), n_warmup=100, random_state=0)
     agree = sum((labels == np.roll(labels, 1, axis)).mean(axis=(1, 2)) for axis in (1, 2))
     sinh, tanh = np.sinh(2 * coupling), np.tanh(2 * coupling)
     elliptic = ellipk((2 * sinh / (1 + sinh**2)) ** 2)

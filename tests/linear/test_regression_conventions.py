@@ -169,7 +169,7 @@ def test_unusable_data_are_explained(line):
         flat.fit(X, y).partial_fit(X, np.c_[y, y])
     with pytest.raises(ValueError, match="Row 0 of X is so large"):
         flat.predict(X * 1e200, return_std=True)
-    with pytest.raises(ValueError, match="output must be"):
+    with pytest.raises(ValueError, match="column must be"):
         flat.fit(X, np.c_[y, y]).predict_distribution(X)
     with pytest.raises(MemoryError, match="GB"):
         flat.fit(sparse.eye_array(10**6, format="csr"), np.zeros(10**6))

@@ -55,7 +55,7 @@ def test_outputs_are_independent_models(prior, smooth):
     for name in ("coef_", "intercept_", "covariance_", "noise_variance_", "prior_variance_"):
         assert_allclose(getattr(both, name), [getattr(model, name) for model in each])
     assert_allclose(both.predict(new, True), np.stack([m.predict(new, True) for m in each], -1))
-    second = both.predict_distribution(new, output=1)
+    second = both.predict_distribution(new, column=1)
     assert_allclose(second.cdf(9), each[1].predict_distribution(new).cdf(9))
     likelihoods = [model.log_likelihood(X, y) for model, y in zip(each, Y.T, strict=True)]
     assert_allclose(both.log_likelihood(X, Y), sum(likelihoods))

@@ -136,7 +136,7 @@ def test_a_columns_distribution_is_a_ratio_of_densities():
 
 
 def test_the_predictive_density_matches_enumeration():
-    options = {"concentration": 1.5, "n_chains": 1, "n_draws": 1000, "n_kept": 1000} | PRIOR
+    options = {"concentration": 1.5, "n_chains": 1, "n_draws": 1000, "n_averaged": 1000} | PRIOR
     found = [np.exp(fitted(SIX[:5], **options, random_state=s).score(SIX[5:])) for s in range(8)]
     exact = enumerated(SIX, False).sum() / enumerated(SIX[:5], False).sum()
     assert abs(np.mean(found) - exact) < 4 * stats.sem(found) < 0.02 * exact

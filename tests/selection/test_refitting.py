@@ -85,8 +85,8 @@ def test_components_keep_their_labels(kind):
 @pytest.mark.parametrize("kind", ["bernoulli", "categorical", "multinomial", "poisson"])
 def test_naive_bayes_matches_the_conjugate_posteriors(kind):
     rows, y = [[1, 0], [1, 0], [0, 1], [0, 1], [1, 0]], [0, 0, 0, 1, 1]
-    model = generative.NaiveBayes(distributions=kind, lambdas_weight=1)
-    option = "lambdas_prior" if kind == "poisson" else "concentration"
+    model = generative.NaiveBayes(distributions=kind, rates_weight=1)
+    option = "rates_prior" if kind == "poisson" else "probabilities_prior"
     found = refit_sensitivity(model, rows, y, option=option, values=[3])
     j = found.names.index("column 0[0, 1]" if kind == "categorical" else "column 0[0]")
     exact = stats.gamma(5, scale=1 / 4) if kind == "poisson" else stats.beta(5, 4)
@@ -95,7 +95,7 @@ def test_naive_bayes_matches_the_conjugate_posteriors(kind):
 
 @pytest.mark.parametrize("kind", ["diag", "full", "tied"])
 def test_class_means_have_the_normal_inverse_wishart_spread(kind):
-    prior = {"means_prior": 0, "covars_prior": 2, "dof_prior": 5}
+    prior = {"means_prior": 0, "covariances_prior": 2, "dof_prior": 5}
     model = generative.NaiveBayes(**prior)
     if kind != "diag":
         model = generative.GaussianClassifier(covariance_type=kind, **prior)

@@ -81,6 +81,14 @@ CLASSES = {
     "HarmonicPrior": "signal",
     "PeriodicDetection": "signal",
 }
+# Other spellings of attributes that files of format 1 may hold.
+_GENERATIVE = {"covars_": "covariances_", "covars_prior": "covariances_prior"}
+_SPELLINGS = {
+    "GaussianClassifier": _GENERATIVE,
+    "NaiveBayes": _GENERATIVE
+    | {f"lambdas_{end}": f"rates_{end}" for end in ("", "prior", "weight")}
+    | {"concentration": "probabilities_prior"},
+}
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
@@ -150,6 +158,13 @@ def _bit_generator(state: dict[str, Any]) -> np.random.BitGenerator:
     return generator
 
 
+def _respelled(name: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    if name == "DirichletProcessMixture" and "n_kept" in attributes:
+        attributes["n_averaged"] = attributes.pop("n_kept") * attributes["n_chains"]
+    spellings = _SPELLINGS.get(name, {})
+    return {spellings.get(key, key): value for key, value in attributes.items()}
+
+
 def decode(node: Any, read_array: Callable[[int], np.ndarray]) -> Any:
     """The value that :func:`encode` described. No constructor or hook of a class is called."""
     match node:
@@ -178,6 +193,6 @@ def decode(node: Any, read_array: Callable[[int], np.ndarray]) -> Any:
             return legacy
         case {"class": str(name), "attributes": dict(fields)}:
             instance = object.__new__(_class_named(name))
-            vars(instance).update(decode({"dict": fields}, read_array))
+            vars(instance).update(_respelled(name, decode({"dict": fields}, read_array)))
             return instance
     raise ValueError("its manifest has an entry of no known kind")

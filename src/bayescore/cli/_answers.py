@@ -45,7 +45,7 @@ def distributions(model: Any, schema: Schema, X: Any, given: dict[str, Any]) -> 
     if not (names := output_names(model, schema)):
         return {"": model.predict_distribution(X, **given)}
     return {
-        f"_{name}" * (len(names) > 1): model.predict_distribution(X, output=number, **given)
+        f"_{name}" * (len(names) > 1): model.predict_distribution(X, column=number, **given)
         for number, name in enumerate(names)
     }
 

@@ -205,7 +205,8 @@ class Gaussian(Family):
 
     def posterior(self) -> dict[str, Matrix]:
         weight, dof = np.asarray(self._posterior_weight), self._covariances.posterior_dof()
-        return self.parameters() | {"weight": weight, "dof": dof}
+        means, covars = self.parameters().values()
+        return {"means": means, "covars": covars, "weight": weight, "dof": dof}
 
     def certainty(self) -> tuple[Matrix, Matrix]:
         """The posterior's weight and degrees of freedom by column; infinite for plain values."""

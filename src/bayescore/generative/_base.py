@@ -41,9 +41,9 @@ _COMMON_DOC = """
     Other Parameters
     ----------------
     means_prior, means_weight : float or array, optional
-        The Gaussians' prior means[k] ~ N(means_prior, covars[k] / means_weight). By default it is
-        centred on the data, and a few times as wide.
-    covars_prior : float or array, optional
+        The Gaussians' prior means[k] ~ N(means_prior, covariances[k] / means_weight). By default
+        it is centred on the data, and a few times as wide.
+    covariances_prior : float or array, optional
         The scale of their inverse Wishart prior. By default the prior's mean is diagonal, with
         the variances within the labelled classes, and constant columns are left out.
     dof_prior : float, optional
@@ -100,7 +100,7 @@ def group_of(kind: str, table: Any, columns: Indices) -> Group:
 class GenerativeClassifier(Classifier):
     means_prior: ArrayLike | None = None
     means_weight: ArrayLike | None = None
-    covars_prior: ArrayLike | None = None
+    covariances_prior: ArrayLike | None = None
     dof_prior: float | None = None
     class_concentration: ArrayLike = 1.0
     class_prior: ArrayLike | None = None
@@ -132,7 +132,7 @@ class GenerativeClassifier(Classifier):
         summary = summarise(group, data)
         self.means_ = np.tile(summary.mean, (data.n_classes, 1))
         # A constant has no scale for a prior, and any guess would favour the largest class.
-        used = (summary.variance > 0) | (self.covars_prior is not None)
+        used = (summary.variance > 0) | (self.covariances_prior is not None)
         if not used.any():
             return []
         family = gaussian_family(self, kind, summary, used, data.n_classes)
@@ -141,14 +141,14 @@ class GenerativeClassifier(Classifier):
 
     def _publish_gaussians(self, kind: str, columns: Indices, learner: Learner) -> None:
         n_classes, size = self.means_.shape
-        self.covars_ = np.zeros(
+        self.covariances_ = np.zeros(
             {"diag": (n_classes, size), "full": (n_classes, size, size), "tied": (size, size)}[kind]
         )
         for group, family in zip(learner.data.groups, learner.families, strict=True):
             if group.kind == "gaussian":
                 used, fitted = columns.searchsorted(group.columns), family.parameters()
                 rows = () if kind == "diag" else (used[:, None],)
-                self.means_[:, used], self.covars_[..., *rows, used] = fitted.values()
+                self.means_[:, used], self.covariances_[..., *rows, used] = fitted.values()
 
     def _classes(self, n_classes: int) -> Probabilities:
         if self.class_prior is None:

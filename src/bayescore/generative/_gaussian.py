@@ -15,7 +15,7 @@ from bayescore.generative._learning import Learner
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GaussianClassifier(GenerativeClassifier):
-    """A row of class k is N(means_[k], covars_[k]), under a normal-inverse-Wishart prior.
+    """A row of class k is N(means_[k], covariances_[k]), under a normal-inverse-Wishart prior.
 
     Predictions integrate the means and covariances out, so each class is a Student t.
 
@@ -23,7 +23,7 @@ class GaussianClassifier(GenerativeClassifier):
     ----------
     covariance_type : "full", "tied" or "diag"
         Quadratic discriminant analysis, linear discriminant analysis, or naive Bayes. With K
-        classes and D columns, ``covars_`` has shape (K, D, D), (D, D) or (K, D). It is the
+        classes and D columns, ``covariances_`` has shape (K, D, D), (D, D) or (K, D). It is the
         inverse of the posterior mean of the precision.
     """
 

@@ -40,27 +40,27 @@ class NaiveBayes(GenerativeClassifier):
         are one vector of counts. "auto" is categorical for strings and pandas' categories,
         Bernoulli for booleans, and otherwise Gaussian. A dict, such as ``{"poisson": ["visits"]}``,
         leaves the other columns to "auto".
-    concentration : float
+    probabilities_prior : float
         The Dirichlet prior's count for each outcome of the Bernoulli, categorical and multinomial
         columns.
-    lambdas_prior, lambdas_weight : float or array, optional
+    rates_prior, rates_weight : float or array, optional
         The shape and rate of the Poisson rates' gamma prior. By default it has shape 2, and the
         column's mean.
 
     Attributes
     ----------
     distributions_ : array of str of shape (n_features,)
-    means_, covars_, lambdas_, bernoulli_probabilities_, multinomial_probabilities_ : array
+    means_, covariances_, rates_, bernoulli_probabilities_, multinomial_probabilities_ : array
         Each has a row for each class, and a column for each column of its distribution. They are
-        posterior means, except that ``covars_`` is the inverse of that of the precision.
+        posterior means, except that ``covariances_`` is the inverse of that of the precision.
     categories_, category_probabilities_ : list of arrays
         For each categorical column, its values, and their probabilities in each class.
     """
 
     distributions: str | Sequence[str] | Mapping[str, Any] = "auto"
-    concentration: float = 1.0
-    lambdas_prior: ArrayLike | None = None
-    lambdas_weight: ArrayLike | None = None
+    probabilities_prior: float = 1.0
+    rates_prior: ArrayLike | None = None
+    rates_weight: ArrayLike | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -116,14 +116,14 @@ class NaiveBayes(GenerativeClassifier):
             sums[1] += data.weight[rows].sum() if seen is None else data.weight[rows] @ seen
         # A column of zeros counts as having half an event, so that it favours no class.
         mean = share(np.where(sums[0] > 0, sums[0], 0.5), sums[1])
-        names = ("lambdas_prior", "lambdas_weight")
+        names = ("rates_prior", "rates_weight")
         priors = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         setting = Setting("variational", priors=priors, columns=Columns(mean, mean))
-        return Poisson(data.n_classes, np.ones((data.n_classes, len(mean))), setting)
+        return Poisson(data.n_classes, np.ones((data.n_classes, len(mean))), setting, "rates")
 
     def _parts(self, table: Any, data: Data) -> list[Part]:
         n_classes, parts = data.n_classes, []
-        prior = check_number("concentration", self.concentration)
+        prior = check_number("probabilities_prior", self.probabilities_prior)
         setting = Setting("variational", priors={"emissionprob_prior": prior})
         self.means_ = np.empty((n_classes, 0))
 
@@ -160,7 +160,7 @@ class NaiveBayes(GenerativeClassifier):
 
         none = np.empty((learner.data.n_classes, 0))
         self._publish_gaussians("diag", self._where("gaussian"), learner)
-        self.lambdas_ = np.hstack([none, *fitted("poisson")])
+        self.rates_ = np.hstack([none, *fitted("poisson")])
         self.bernoulli_probabilities_ = np.hstack([none, *fitted("bernoulli")])
         self.multinomial_probabilities_ = np.hstack([none, *fitted("multinomial")])
         self.category_probabilities_ = fitted("categorical")

@@ -75,10 +75,10 @@ def gaussian_family(
     priors = {
         "means_prior": mean,
         "means_weight": tightness.min() / 10,
-        "covars_prior": diagonal_covariances(kind, batch, scale),
+        "covariances_prior": diagonal_covariances(kind, batch, scale),
         "dof_prior": dof,
     }
-    for name in ("means_weight", "covars_prior"):
+    for name in ("means_weight", "covariances_prior"):
         if getattr(model, name) is not None:
             priors[name] = getattr(model, name)
     if model.means_prior is not None:
@@ -86,4 +86,4 @@ def gaussian_family(
         priors["means_prior"] = centre[..., used] if centre.shape[-1:] == used.shape else centre
     setting = Setting("variational", priors=priors, columns=Columns(mean, within))
     covars = diagonal_covariances(kind, batch, within)
-    return Gaussian(batch, kind, np.tile(mean, (n_classes, 1)), covars, setting)
+    return Gaussian(batch, kind, np.tile(mean, (n_classes, 1)), covars, setting, "covariances")

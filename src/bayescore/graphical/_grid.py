@@ -188,7 +188,7 @@ class GridMRF(BaseEstimator):
         method: str = "auto",
         n_warmup: int = 200,
         thin: int = 1,
-        start: ArrayLike | None = None,
+        x0: ArrayLike | None = None,
         max_sweeps: int = 4096,
         random_state: Seed = None,
     ) -> Labels:
@@ -196,7 +196,7 @@ class GridMRF(BaseEstimator):
 
         "exact" and "cftp" give exact, independent draws: the first on a small grid, the second by
         coupling from at most ``max_sweeps`` in the past. "auto" takes one of them, or refuses.
-        "gibbs" and "swendsen_wang" run one chain from the image ``start``, for ``n_warmup`` sweeps
+        "gibbs" and "swendsen_wang" run one chain from the image ``x0``, for ``n_warmup`` sweeps
         and then ``thin`` for each draw, and do not check that it has mixed.
         """
         check_choice("method", method, ("auto", "exact", "cftp", *CHAINS))
@@ -204,19 +204,19 @@ class GridMRF(BaseEstimator):
         n_warmup = check_count("n_warmup", n_warmup, 0)
         max_sweeps = check_count("max_sweeps", max_sweeps, _grid_past.FIRST_SWEEPS)
         lattice, generator = self._lattice(), as_generator(random_state)
-        if start is not None and method not in CHAINS:
+        if x0 is not None and method not in CHAINS:
             raise ValueError(
-                f"method={method!r} takes no start: its draws depend on none. Use method='gibbs'."
+                f"method={method!r} takes no x0: its draws depend on none. Use method='gibbs'."
             )
         if method == "auto":
             method = _exact_sampler(lattice)
-        first = None if start is None else checked_start(start, lattice)
+        first = None if x0 is None else checked_start(x0, lattice)
         _grid_chains.check_method(lattice, method)
         shape = (n_samples, *lattice.shape)
         require_memory(
             (n_samples + 1) * lattice.shape[0] * lattice.shape[1] / 8,
             f"Keeping {n_samples:,} images",
-            "Draw fewer at a time, and pass the last as start.",
+            "Draw fewer at a time, and pass the last as x0.",
         )
         if method == "exact":
             with tractable_graph(lattice) as graph:

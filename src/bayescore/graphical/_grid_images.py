@@ -55,8 +55,8 @@ def pieces_of(images: Images, pixels: int) -> list[Piece]:
 
 
 def checked_start(start: ArrayLike, lattice: Lattice) -> Labels:
-    images = as_images("start", start)
+    images = as_images("x0", start)
     if len(images) > 1:
-        raise ValueError(f"start must be one image; got {len(images)}. Pass the last.")
-    check_labels("start", images, lattice)
+        raise ValueError(f"x0 must be one image; got {len(images)}. Pass the last.")
+    check_labels("x0", images, lattice)
     return images[0].astype(np.uint8, copy=False)

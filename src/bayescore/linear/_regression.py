@@ -354,16 +354,16 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Return the mean and the sd of the function without noise."""
         return self._mean_and_std(X, noise=False)
 
-    def predict_distribution(self, X: ArrayLike, *, output: int | None = None) -> Predictive:
+    def predict_distribution(self, X: ArrayLike, *, column: int | None = None) -> Predictive:
         """Return the distribution of each new target. With several outputs, say which."""
         means, variances = self._moments(self._table(X))
         count = means.shape[1]
-        if output is None and count == 1:
-            output = 0
-        if output is None or check_count("output", output, 0) >= count:
-            raise ValueError(f"output must be a column of y, 0 to {count - 1}; got {output!r}.")
-        noise = self._posteriors[output].noise
-        return self._distribution(means[:, output], variances[:, output] + noise)
+        if column is None and count == 1:
+            column = 0
+        if column is None or check_count("column", column, 0) >= count:
+            raise ValueError(f"column must be one of y's, 0 to {count - 1}; got {column!r}.")
+        noise = self._posteriors[column].noise
+        return self._distribution(means[:, column], variances[:, column] + noise)
 
     def _in_parts(
         self, X: Any, y: Any, sample_weight: Any, *, spread: bool

@@ -50,8 +50,8 @@ class DirichletProcessMixture(ProcessQueries):
         last three is given.
     n_draws, n_warmup, n_chains : int
         The sweeps that each chain records, and discards first.
-    n_kept : int
-        How many partitions of each chain the predictive distribution averages.
+    n_averaged : int
+        How many partitions the predictions average, in equal shares from the chains.
     n_particles : int, optional
         For each of eight estimates of the evidence. The default is 32 up to 5,000 cells, then 0.
     """
@@ -65,7 +65,7 @@ class DirichletProcessMixture(ProcessQueries):
     n_draws: int = 500
     n_warmup: int = 200
     n_chains: int = 4
-    n_kept: int = 25
+    n_averaged: int = 100
     n_particles: int | None = None
     random_state: Seed = None
     n_jobs: int | None = None
@@ -80,16 +80,20 @@ class DirichletProcessMixture(ProcessQueries):
                 "sample_weight must hold whole numbers, as each occurrence of a row joins a "
                 f"cluster; got {weight[broken][0]} at row {row}."
             )
-        n_states, d = (min(self.n_kept, self.n_draws) + 8) * self.n_chains, table.n_columns
+        n_states, d = (self._n_kept() + 8) * self.n_chains, table.n_columns
         size = table.total_weight * (n_states * (1 + table.has_gaps * d) + 4 * d)
         require_memory(
             size + 4 * n_states * d**2,
             f"Sampling {table.total_weight:,.0f} rows of {d:,} columns",
-            "Lower n_kept or n_chains, or use BayesianGaussianMixture.",
+            "Lower n_averaged or n_chains, or use BayesianGaussianMixture.",
         )
         order = np.lexsort(values.T)
         order = order if weight is None else order.repeat(weight[order].astype(np.intp))
         return values[generator.permutation(order)]
+
+    def _n_kept(self) -> int:
+        """The partitions that each chain keeps."""
+        return min(-(-self.n_averaged // self.n_chains), self.n_draws)
 
     def _learns_prior(self) -> bool:
         return all(v is None for v in (self.means_weight, self.covariances_prior, self.dof_prior))
@@ -121,7 +125,7 @@ class DirichletProcessMixture(ProcessQueries):
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: MaybeArray = None) -> Self:
         """Sample the partitions of X, in which NaN is a missing cell. Weights are whole numbers."""
-        for name in ("n_chains", "n_kept"):
+        for name in ("n_chains", "n_averaged"):
             check_count(name, getattr(self, name))
         n_sweeps = check_count("n_draws", self.n_draws, 4)
         n_sweeps += check_count("n_warmup", self.n_warmup, 0)
@@ -135,7 +139,7 @@ class DirichletProcessMixture(ProcessQueries):
             pace = Pace(Progress(False), stopped, 1)
             problem = self._problem(self._rows(table, generator), table.names, pace.check)
             seeds = np.random.default_rng(generator.integers(2**63, size=2))
-            lengths = self.n_warmup, self.n_draws, min(self.n_kept, self.n_draws)
+            lengths = self.n_warmup, self.n_draws, self._n_kept()
             try:
                 if self._learns_prior():
                     problem = learned(problem, seeds, pool)

@@ -21,7 +21,7 @@ def dirichlet_options(estimator: Any, family: str, *, everywhere: bool) -> dict[
         # Maximum likelihood ignores a prior, and under this one there may be no mode.
         needed = {"inference": "variational"}
     elif isinstance(estimator, GenerativeClassifier):
-        names = ["concentration"] * isinstance(estimator, NaiveBayes)
+        names = ["probabilities_prior"] * isinstance(estimator, NaiveBayes)
         names += ["class_concentration"] * everywhere
     elif isinstance(estimator, BayesianNetwork):
         names = ["prior"]

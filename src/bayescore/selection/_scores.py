@@ -150,9 +150,9 @@ def is_density_model(model: Any) -> bool:
 def distributions(model: Any, X: Any, params: Mapping[str, Any]) -> list[Predictive]:
     """A regressor's predictive distribution for each output."""
     if hasattr(model, "predict_distribution"):
-        if takes(model.predict_distribution, "output") and np.ndim(model.coef_) == 2:
+        if takes(model.predict_distribution, "column") and np.ndim(getattr(model, "coef_", 0)) == 2:
             outputs = range(len(model.coef_))
-            return [model.predict_distribution(X, output=j, **params) for j in outputs]
+            return [model.predict_distribution(X, column=j, **params) for j in outputs]
         return [model.predict_distribution(X, **params)]
     if not takes(getattr(model, "predict", None), "return_std"):
         raise _no_density(model)
