@@ -4,9 +4,13 @@ import multiprocessing
 import os
 import statistics
 import time
+import timeit
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+from scipy.linalg.blas import ddot, dgemm
 from threadpoolctl import threadpool_limits
 
 
@@ -47,6 +51,27 @@ def report(work, seconds, ours="bayescore"):
     peer = min((name for name in seconds if name != ours), key=seconds.get)
     times = ", ".join(f"{name} {value:.3g} s" for name, value in seconds.items())
     print(f"{work}: {seconds[peer] / seconds[ours]:.2f}x {peer} ({times})", flush=True)
+
+
+def _least_seconds(function, repeats):
+    with threadpool_limits(1):
+        return min(timeit.repeat(function, number=1, repeat=repeats))
+
+
+@cache
+def matrix_product_rate():
+    """Float64 operations a second of one thread, in the best of several large products."""
+    size = 1536
+    left, right, out = (np.full((size, size), 0.5, order="F") for _ in range(3))
+    seconds = _least_seconds(lambda: dgemm(1.0, left, right, c=out, overwrite_c=True), 7)
+    return 2 * size**3 / seconds
+
+
+@cache
+def memory_bandwidth():
+    """Bytes a second that one thread reads from two arrays, each larger than any cache."""
+    first, second = np.ones((2, 2**25))
+    return (first.nbytes + second.nbytes) / _least_seconds(lambda: ddot(first, second), 9)
 
 
 def resident(field):
