@@ -55,7 +55,7 @@ def report(work, seconds, ours="bayescore"):
 
 def _least_seconds(function, repeats):
     with threadpool_limits(1):
-        return min(timeit.repeat(function, number=1, repeat=repeats))
+        return min(timeit.repeat(function, timer=time.thread_time, number=1, repeat=repeats))
 
 
 @cache
