@@ -1,67 +1,5 @@
-# Each .pyx is translated once, and its C is compiled once for each processor build.
-modules = [
-  'blockwise',
-  'boltzmann',
-  'chain',
-  'cholesky',
-  'consistency',
-  'cuts',
-  'crf',
-  'dense',
-  'density',
-  'elimination',
-  'families',
-  'glm',
-  'greedy',
-  'grid_messages',
-  'holes',
-  'inducing',
-  'junction',
-  'items',
-  'kalman',
-  'loadings',
-  'loopy',
-  'machine',
-  'nuts',
-  'partitions',
-  'partitions_predictive',
-  'relevance',
-  'responsibilities',
-  'spectrum',
-  'spins',
-  'stationary',
-  'structural',
-  'student',
-  'supernodal',
-  'unmixing',
-  'walkers',
-]
-headers = files(
-  'chain_max.pxd',
-  'chain_rows.pxd',
-  'chain_sum.pxd',
-  'cuts_flow.pxd',
-  'grid_messages_rules.pxd',
-  'junction_tables.pxd',
-  'kalman_backward.pxd',
-  'kalman_forward.pxd',
-  'kalman_roots.pxd',
-  'kalman_rows.pxd',
-  'layout.pxd',
-  'machine_algebra.pxd',
-  'machine_draws.pxd',
-  'machine_maps.pxd',
-  'pacing.pxd',
-  'partitions_clusters.pxd',
-  'partitions_students.pxd',
-  'partitions_table.pxi',
-  'rotations.pxd',
-  'sampling.pxd',
-  'simd.pxd',
-  'spins_clusters.pxd',
-  'spins_gibbs.pxd',
-  'spins_rows.pxd',
-)
+# Every .pyx here is a module. It is translated once, and compiled once for each processor build.
+sources = run_command(glob, meson.current_source_dir(), '*.pyx', check: true).stdout().split()
 
 cc = meson.get_compiler('c')
 libm = cc.find_library('m', required: false)
@@ -89,33 +27,44 @@ cython = [py, '-m', 'cython', '-3']
 translate = cython + [
   '--shared', 'bayescore._native._cyutility',
   '-I', meson.project_source_root() / 'src',
-  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False',
+  '--depfile',
 ]
+directives = 'wraparound=False,cdivision=True,'
+if get_option('b_sanitize') == 'none'
+  translate += ['-X', directives + 'boundscheck=False,initializedcheck=False']
+else
+  # A sanitized build keeps Cython's checks too, and its reports name the lines of the .pyx.
+  translate += ['-X', directives + 'show_performance_hints=False', '--line-directives']
+endif
 
 # One copy of Cython's memoryview code serves every module, which shortens the build.
 utility = custom_target(output: '_cyutility.c', command: cython + ['--generate-shared', '@OUTPUT@'])
 py.extension_module('_cyutility', utility, limited_api: '3.11', install: true, subdir: home)
+py.install_sources('__init__.py', subdir: home)
 
-py.extension_module(
-  'cpu',
-  custom_target(input: 'cpu.pyx', output: 'cpu.c', command: translate + ['@INPUT@', '-o', '@OUTPUT@']),
-  c_args: 'avx2' in builds ? ['-DBAYESCORE_HAS_AVX2'] : [],
-  limited_api: '3.11',
-  install: true,
-  subdir: home,
-)
-py.install_sources('__init__.py', 'cpu.pyi', subdir: home)
-
-foreach module : modules
-  source = custom_target(
-    input: module + '.pyx',
+foreach source : sources
+  module = import('fs').stem(source)
+  translated = custom_target(
+    input: source,
     output: module + '.c',
-    depend_files: headers,
+    depfile: module + '.c.dep',
     command: translate + ['@INPUT@', '-o', '@OUTPUT@'],
   )
+  py.install_sources(module + '.pyi', subdir: home)
+  if module == 'cpu'
+    # It chooses between the builds, so it belongs to neither.
+    py.extension_module(
+      module, translated,
+      c_args: 'avx2' in builds ? ['-DBAYESCORE_HAS_AVX2'] : [],
+      limited_api: '3.11',
+      install: true,
+      subdir: home,
+    )
+    continue
+  endif
   foreach build, arguments : builds
     py.extension_module(
-      module, source,
+      module, translated,
       c_args: arguments,
       dependencies: [npyrandom, libm],
       limited_api: '3.11',
@@ -124,5 +73,4 @@ foreach module : modules
       subdir: home / build,
     )
   endforeach
-  py.install_sources(module + '.pyi', subdir: home)
 endforeach
