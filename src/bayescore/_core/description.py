@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bayescore._core.sparse import canonical_csr
 from bayescore._core.stored import as_stored
 
 _BLOCK_VALUES = 2**19
@@ -59,9 +60,7 @@ def _blocks(values: Any) -> Iterator[np.ndarray]:
 def _table(values: Any) -> str:
     digest = hashlib.sha256()
     if sparse.issparse(values):
-        matrix = sparse.csr_array(values, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
+        matrix = canonical_csr("An argument", values, None)
         parts = [matrix.indptr, matrix.indices, matrix.data]
     else:
         parts = [values]

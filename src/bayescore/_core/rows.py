@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.cluster import labelled
 from bayescore._core.columns import split_columns
+from bayescore._core.sparse import check_indices
 from bayescore._core.stored import Stored, as_stored
 from bayescore._core.text import pack, stacked
 from bayescore._core.validation import as_floats, check_finite, per_row, unmasked
@@ -74,7 +75,8 @@ def sample_indices(n_rows: int, size: int, generator: np.random.Generator) -> In
 
 
 def _check_frame(X: Any, table: str = "X") -> None:
-    """Name the first column of a pandas frame that does not hold numbers."""
+    """Name the first column of a pandas frame that does not hold numbers, or a bad sparse index."""
+    check_indices(table, X)
     for name, column in X.items() if hasattr(X, "iloc") and X.ndim == 2 else ():
         if column.dtype.kind in "mM":
             # Their numbers depend on a resolution that can differ between fit and predict.
@@ -84,6 +86,12 @@ def _check_frame(X: Any, table: str = "X") -> None:
             )
         if column.dtype.kind == "O":
             as_floats(f"Column {name!r} of {table}", column.dropna())
+
+
+def validated(estimator: Any, X: Any, *, reset: bool, **options: Any) -> Any:
+    """scikit-learn's ``validate_data``, but NaN and infinity are left for the caller to place."""
+    _check_frame(X)
+    return validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False, **options)
 
 
 def column_names(table: Any) -> np.ndarray | None:
@@ -180,8 +188,7 @@ def numeric_inputs(estimator: Any, X: Any, *, reset: bool) -> Any:
         return _check_text(estimator, kernel, X, reset=reset)
     if "row numbers" in reads and np.ndim(X) == 1:
         X = np.reshape(np.asarray(unmasked(X)), (-1, 1))
-    _check_frame(X)
-    array = validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
+    array = validated(estimator, X, reset=reset)
     return array if array.dtype.kind in "biuf" and array.itemsize <= 8 else as_floats("X", array)
 
 

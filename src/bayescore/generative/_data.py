@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, issparse
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import column_or_1d
 
 from bayescore._core.arrays import Indices, Vector
-from bayescore._core.rows import _check_frame
+from bayescore._core.rows import validated
+from bayescore._core.sparse import canonical_csr, entry_row
 from bayescore._core.validation import check_finite, place, unmasked
 from bayescore._core.workers import blocks
 
@@ -66,25 +67,15 @@ def pieces(groups: list[Group], n_rows: int, n_classes: int) -> list[slice]:
 
 def check_numbers(estimator: Any, X: Any, *, reset: bool, sparse: bool) -> Any:
     """A float64 table, dense or CSR, in which NaN is a missing cell."""
-    _check_frame(X)
-    table = validate_data(
-        estimator,
-        unmasked(X),
-        reset=reset,
-        accept_sparse="csr" if sparse else False,
-        dtype=np.float64,
-        order="C",
-        ensure_all_finite=False,
-    )
+    formats = "csr" if sparse else False
+    table = validated(estimator, X, reset=reset, accept_sparse=formats, dtype=np.float64, order="C")
     names = getattr(estimator, "feature_names_in_", None)
     if not issparse(table):
         check_finite("X", table, names, gaps=True)
         return table
     table = csr_array(table)
     if not (table.has_canonical_format and table.data.all()):
-        table = table.copy()
-        table.sum_duplicates()
-        table.eliminate_zeros()
+        table = canonical_csr("X", table)
     refuse(Group("", np.arange(table.shape[1]), table), np.isinf(table.data), names, "be finite")
     return table
 
@@ -99,7 +90,7 @@ def refuse(group: Group, bad: np.ndarray, names: Any, rule: str, opening: str = 
         return
     first, values = int(bad.argmax()), group.values
     if issparse(values):
-        row, column = values.indptr.searchsorted(first, "right") - 1, values.indices[first]
+        row, column = entry_row(values, first), values.indices[first]
     else:
         row, column = divmod(first, values.shape[1])
     where = place(row, group.columns[column], names)

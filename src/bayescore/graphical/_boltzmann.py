@@ -10,10 +10,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.sparse import as_sparse, symmetric
 from bayescore._core.validation import as_finite, check_count
 from bayescore.graphical._boltzmann_base import BaseBoltzmann
 from bayescore.graphical._boltzmann_energies import Generator, Restricted, Visible
-from bayescore.graphical._sparse_cholesky import as_sparse, symmetric
 
 _LARGEST = 1e100  # sums of parameters must not overflow
 

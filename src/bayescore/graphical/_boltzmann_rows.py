@@ -9,12 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import _check_frame
-from bayescore._core.validation import place, unmasked
+from bayescore._core.rows import validated
+from bayescore._core.validation import place
 from bayescore._core.workers import blocks
 from bayescore.inference._digests import canonical
 
@@ -34,10 +33,7 @@ def packed_rows(estimator: Any, X: ArrayLike, *, reset: bool) -> Packed:
     cut = estimator.binarize
     if cut is not None and (isinstance(cut, bool) or not isinstance(cut, Real) or cut != cut):
         raise ValueError(f"binarize must be None or a number; got {cut!r}.")
-    _check_frame(X)
-    table = validate_data(
-        estimator, unmasked(X), reset=reset, accept_sparse="csr", ensure_all_finite=False
-    )
+    table = validated(estimator, X, reset=reset, accept_sparse="csr")
     n_rows, n_columns = table.shape
     require_memory(n_rows * n_columns / 64, f"Packing {n_rows:,} rows", "Give them in parts.")
     packed = np.empty((n_rows, (n_columns + 7) // 8), np.uint8)

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array, issparse, vstack
 from bayescore._core.arrays import Indices, Vector
 from bayescore._core.cluster import loaded
 from bayescore._core.rows import column_names
+from bayescore._core.sparse import entry_row, real_csr
 from bayescore._core.validation import as_floats
 from bayescore._native import items as native
 
@@ -133,17 +134,9 @@ def _is_matrix(X: Any) -> bool:
 
 
 def _as_sparse(X: Any, name: str) -> csr_array:
-    if not issparse(X):
-        if hasattr(X, "iloc") and all(dtype.kind in "biuf" for dtype in np.atleast_1d(X.dtypes)):
-            X = X.to_numpy(float, na_value=np.nan)
-        return csr_array(as_floats(name, X, 2))
-    if X.ndim != 2 or X.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be a matrix of real numbers; got {X.dtype}, {X.shape}.")
-    X = csr_array(X.astype(np.float64, copy=True))
-    X.check_format()
-    X.sum_duplicates()
-    X.eliminate_zeros()
-    return X
+    if hasattr(X, "iloc") and all(dtype.kind in "biuf" for dtype in np.atleast_1d(X.dtypes)):
+        X = X.to_numpy(float, na_value=np.nan)
+    return real_csr(name, X)
 
 
 def _column_names(X: Any) -> list[str] | None:
@@ -188,7 +181,7 @@ def read_items(X: Any, lengths: ArrayLike | None, known: dict[str, int] | None =
         matrix = _as_sparse(X, "X" if lengths is None else "With lengths=, X")
         items = Items(matrix, _check_lengths(lengths, matrix.shape[0]), "matrix", _column_names(X))
     for at in np.flatnonzero(~np.isfinite(items.X.data))[:1]:
-        row = int(items.X.indptr.searchsorted(at, side="right")) - 1
+        row = entry_row(items.X, at)
         column, value = int(items.X.indices[at]), items.X.data[at]
         raise ValueError(
             f"X has {'NaN' if np.isnan(value) else value} for column "

@@ -10,6 +10,7 @@ from scipy import sparse
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows
+from bayescore._core.sparse import Sparse, as_sparse, symmetric
 from bayescore._core.validation import (
     Seed,
     as_floats,
@@ -19,14 +20,7 @@ from bayescore._core.validation import (
     per_row,
 )
 from bayescore._core.workers import blocks
-from bayescore.graphical._sparse_cholesky import (
-    EPS,
-    Cholesky,
-    Sparse,
-    as_sparse,
-    elimination_order,
-    symmetric,
-)
+from bayescore.graphical._sparse_cholesky import EPS, Cholesky, elimination_order
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 _BLOCK = 16  # rows that share a pass over the matrix or its factor

@@ -18,6 +18,7 @@ from bayescore._core.estimator import all_or_nothing
 from bayescore._core.labels import _labels
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import check_inputs
+from bayescore._core.sparse import Sparse, as_sparse, entry_place, entry_rows, symmetric
 from bayescore._core.validation import (
     as_distributions,
     check_choice,
@@ -27,13 +28,6 @@ from bayescore._core.validation import (
 )
 from bayescore._core.workers import blocks, workers
 from bayescore.graphical._harmonic_solver import harmonic, normalized
-from bayescore.graphical._sparse_cholesky import (
-    Sparse,
-    as_sparse,
-    entry_place,
-    entry_rows,
-    symmetric,
-)
 from bayescore.inference._classifier import Classifier
 
 _FARTHEST = 1e100  # in spreads, so that squared distances stay finite

@@ -6,7 +6,8 @@ from scipy.sparse.csgraph import connected_components
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
-from bayescore.graphical._sparse_cholesky import EPS, Sparse, solve_laplacian
+from bayescore._core.sparse import Sparse
+from bayescore.graphical._sparse_cholesky import EPS, solve_laplacian
 
 _FEW = 2000  # nodes, whose factor is quick even if it is dense
 _ERROR = 1e-8

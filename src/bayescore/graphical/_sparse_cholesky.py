@@ -1,7 +1,6 @@
-"""Sparse symmetric matrices: their checks, their elimination order and their Cholesky factor."""
+"""The elimination order and the Cholesky factor of a sparse symmetric matrix."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,58 +9,12 @@ from scipy.sparse.linalg import spilu
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import memory_limit, require_memory
-from bayescore._core.validation import as_floats, place
+from bayescore._core.sparse import Sparse, entry_rows
 from bayescore._core.workers import workers
 from bayescore._native import supernodal
 
-Sparse = Any  # a scipy.sparse.csr_array of float64
 EPS = float(np.finfo(float).eps)
-_ASYMMETRY = 1e-10  # what rounding in a product such as A' D A may leave
 _REMEDY = "Use a graph with fewer long-range edges, or fewer nodes."
-
-
-def entry_rows(matrix: Sparse) -> Indices:
-    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-
-
-def entry_place(matrix: Sparse, entry: int) -> str:
-    return place(entry_rows(matrix)[entry], matrix.indices[entry])
-
-
-def as_sparse(name: str, given: Any) -> Sparse:
-    """A finite copy, without repeated entries or stored zeros."""
-    if not sparse.issparse(given):
-        given = as_floats(name, given, 2)
-    elif given.dtype.kind not in "biuf" or given.ndim != 2:
-        raise ValueError(f"{name} must be a real matrix; got {given.dtype}, shape {given.shape}.")
-    elif hasattr(given := given.copy(), "check_format"):
-        given.check_format()  # SciPy's own loops trust the indices
-    matrix = sparse.csr_array(given.astype(np.float64, copy=False))
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    for entry in np.flatnonzero(~np.isfinite(matrix.data))[:1]:
-        value = "NaN" if np.isnan(matrix.data[entry]) else matrix.data[entry]
-        raise ValueError(f"{name} has {value} at {entry_place(matrix, entry)}. Fill in the value.")
-    return matrix
-
-
-def symmetric(name: str, matrix: Sparse, sizes: Vector | None = None) -> Sparse:
-    """Remove an asymmetry that is rounding beside the entry, or beside sizes[i] * sizes[j]."""
-    if matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
-        raise ValueError(f"{name} must be square, and not empty; got shape {matrix.shape}.")
-    gaps = sparse.coo_array(matrix - matrix.T)
-    if not gaps.nnz:
-        return matrix
-    scale = np.abs(matrix[gaps.row, gaps.col])
-    if sizes is not None:
-        scale = np.maximum(scale, sizes[gaps.row] * sizes[gaps.col])
-    for entry in np.flatnonzero(np.abs(gaps.data) > _ASYMMETRY * scale)[:1]:
-        i, j = gaps.row[entry], gaps.col[entry]
-        raise ValueError(
-            f"{name} must be symmetric; got {matrix[i, j]} at {place(i, j)} and {matrix[j, i]} at "
-            f"{place(j, i)}. Give both triangles, or average it with its transpose."
-        )
-    return sparse.csr_array(matrix / 2 + matrix.T / 2)
 
 
 def elimination_order(matrix: Sparse) -> Indices:

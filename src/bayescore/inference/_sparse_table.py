@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
-from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.rows import validated
+from bayescore._core.sparse import canonical_csr, entry_row
 from bayescore._core.validation import place
 from bayescore.distributions._family import Block, Columns
 from bayescore.inference._cells import not_counts
@@ -26,7 +26,7 @@ class SparseTable(Table):
     def _first(self, stored: np.ndarray) -> tuple[float, str]:
         """The value and the place of the first stored cell that is marked."""
         values, cell = self.values, int(stored.argmax())
-        row = int(values.indptr.searchsorted(cell, "right")) - 1
+        row = entry_row(values, cell)
         return values.data[cell], place(self.row_number(row), values.indices[cell], self.names)
 
     def _find_gaps(self) -> bool:
@@ -80,11 +80,7 @@ def check_sparse_table(
     estimator: Any, X: Any, n_components: int, sample_weight: ArrayLike | None, *, reset: bool
 ) -> Table:
     """As ``check_table``, for any of SciPy's sparse formats."""
-    given = validate_data(estimator, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
-    values = csr_array(given, dtype=np.float64, copy=True)
-    values.check_format()  # SciPy's loops trust the indices
-    values.sum_duplicates()
-    values.eliminate_zeros()
+    values = canonical_csr("X", validated(estimator, X, reset=reset, accept_sparse="csr"))
     weight = frequencies(sample_weight, values.shape[0])
     names = getattr(estimator, "feature_names_in_", None)
     return SparseTable(values, n_components, weight, names=names)

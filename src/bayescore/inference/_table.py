@@ -10,12 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import _check_frame, record_columns, sample_indices
+from bayescore._core.rows import record_columns, sample_indices, validated
 from bayescore._core.stored import Stored
-from bayescore._core.validation import as_floats, check_amounts, per_row, unmasked
+from bayescore._core.validation import as_floats, check_amounts, per_row
 from bayescore._core.workers import Workers, add_each, blocks
 from bayescore.distributions._family import Block, Columns
 from bayescore.distributions._moments import Summary
@@ -238,8 +237,7 @@ def check_table(
     values: AnyRows
     # A memory map already serves as an array.
     if (stored := None if load and isinstance(X, np.ndarray) else stored_numbers("X", X)) is None:
-        _check_frame(X)
-        values = validate_data(estimator, unmasked(X), reset=reset, ensure_all_finite=False)
+        values = validated(estimator, X, reset=reset)
         if values.dtype.kind not in "biuf":
             values = as_floats("X", values)
     else:

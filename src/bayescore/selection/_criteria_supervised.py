@@ -12,6 +12,7 @@ from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.labels import check_known_labels
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows, check_inputs, check_rows
+from bayescore._core.sparse import canonical_csr
 from bayescore._core.validation import per_row
 from bayescore._core.workers import workers
 from bayescore.likelihoods._binary import Logit
@@ -35,7 +36,7 @@ def _rows(model: Any, X: Any, y: Any, weight: Any, noise: Any = None) -> tuple[R
     """The fitted rows, their places in the user's table, and its length."""
     if sparse.issparse(X):
         _require_room(*X.shape)
-        X = X.toarray()
+        X = canonical_csr("X", X).toarray()
     n_rows = len(check_inputs(model, X, reset=False))
     if hasattr(model, "classes_"):
         if y is not None and np.shape(y) == (n_rows,):

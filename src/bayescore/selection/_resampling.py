@@ -12,6 +12,7 @@ from sklearn import model_selection
 from sklearn.base import is_classifier
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.sparse import check_indices
 from bayescore._core.validation import (
     check_count,
     check_finite,
@@ -78,6 +79,7 @@ class Sample:
         params: Mapping[str, Any] | None,
     ) -> None:
         check_loss(loss)
+        check_indices("X", X)
         self.model, self.loss, self.y = model, loss, unmasked(y)
         self.X = X.tocsr() if sparse.issparse(X) else unmasked(X)
         self.params = check_params(params)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bayescore._core.rows import as_table, digest
+from bayescore._core.sparse import canonical_csr
 from bayescore._core.validation import per_row
 from bayescore._core.workers import blocks
 from bayescore.inference._sparse_table import SparseTable
@@ -45,9 +46,7 @@ def is_fitted_to(each: Candidate, data: Any, sample_weight: ArrayLike | None = N
         separately = hashlib.sha256(f"one-vs-rest {together}".encode()).hexdigest()
         return bool({together, separately} & each.fingerprints)
     if sparse.issparse(data):
-        stored = sparse.csr_array(data, copy=True)
-        stored.sum_duplicates()
-        stored.eliminate_zeros()
+        stored = canonical_csr("data", data)
         if SparseTable(stored, 0, weight).informative().fingerprint() in each.fingerprints:
             return True
         pieces = (stored[rows].toarray() for rows in blocks(n_rows, 2**17 // stored.shape[1] + 1))
