@@ -3,21 +3,33 @@
 import argparse
 import textwrap
 import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bayescore import _native, evidence, mcmc
+from bayescore import _native, evidence, mcmc, plot
+from bayescore._core.extras import import_extra
+from bayescore._core.files import atomic_write, check_writable
 from bayescore.datasets import load_co2
 from bayescore.gp import SparseGPRegressor
 from bayescore.hmm import GaussianHMM
 from bayescore.kernels import RBF, Matern, Periodic
 
+# Draws one part's picture on a matplotlib subfigure.
+Picture = Callable[[Any], None]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """The demo takes none."""
+    parser.add_argument(
+        "--plot",
+        metavar="FILE",
+        help="also draw the three fits, to a .png, .svg, .pdf or .jpg file",
+    )
 
 
-def _sparse_gp() -> None:
+def _sparse_gp() -> Picture:
     X, y = load_co2()
     held_out = np.arange(len(y)) % 5 == 4
     trend, seasons, weather = RBF(50.0), RBF(100.0) * Periodic(period=1.0), Matern(0.5)
@@ -36,8 +48,15 @@ def _sparse_gp() -> None:
     print(f"  log evidence    {model.log_evidence_:,.1f} ({model.evidence_kind_})")
     print(f"  time            {seconds:.1f} s ({_native.BUILD} build)")
 
+    def draw(figure: Any) -> None:
+        ax = plot.predictive(model, X, y, span=(1958, 2012), n_points=1500, ax=figure.subplots())
+        ax.set(xlabel="year", ylabel="CO$_2$ (ppm)")
+        figure.suptitle("Sparse Gaussian process: weekly CO$_2$ at Mauna Loa, and a forecast")
 
-def _hidden_markov() -> None:
+    return draw
+
+
+def _hidden_markov() -> Picture:
     truth = GaussianHMM.from_parameters(
         startprob=[1, 0, 0],
         transmat=[[0.98, 0.02, 0], [0.01, 0.98, 0.01], [0.03, 0.02, 0.95]],
@@ -63,8 +82,17 @@ def _hidden_markov() -> None:
     print(f"  rows decoded    {right / len(X):.1%} in the right regime")
     print(f"  time            {seconds:.1f} s")
 
+    def draw(figure: Any) -> None:
+        left, right = figure.subplots(1, 2, width_ratios=[5, 2])
+        plot.states(best, X[:600], column=1, ax=left).set_ylabel("second sensor")
+        plot.evidence({model.n_components: model for model in models}, ax=right)
+        right.set(xlabel="log evidence, less the best", ylabel="number of states")
+        figure.suptitle("Hidden Markov model: the first 600 rows, and the number of states")
 
-def _sampler() -> None:
+    return draw
+
+
+def _sampler() -> Picture:
     generator = np.random.default_rng(0)
     dose, age = generator.uniform(0, 0.02, 500), generator.uniform(20, 80, 500)
     y = generator.random(500) < 1 / (1 + np.exp(1.5 - 150 * dose))
@@ -85,10 +113,36 @@ def _sampler() -> None:
     print(f"  log Bayes factor for leaving out age: {factor:.3f} +- {error:.3f} (bridge sampling)")
     print(f"  time            {seconds:.1f} s")
 
+    def draw(figure: Any) -> None:
+        axes = figure.subplots(2, 3)
+        plot.traces(traces[-1], ax=axes[0])
+        plot.ranks(traces[-1], ax=axes[1])
+        figure.suptitle("NUTS: four chains of a logistic regression")
+
+    return draw
+
+
+def _blank_figure(path: str) -> tuple[Any, str]:
+    """A figure that needs no display, and its format. What would fail at the end fails here."""
+    figure = import_extra("matplotlib.figure", "plot").Figure((10, 10.5), layout="constrained")
+    check_writable(path)
+    # The others need LaTeX, or codecs that Pillow may lack.
+    formats = "png", "svg", "pdf", "jpg", "jpeg"
+    if (ending := Path(path).suffix[1:].lower()) not in formats:
+        raise ValueError(f"--plot needs a name that ends in .{', .'.join(formats)}; got {path!r}.")
+    return figure, ending
+
 
 def run(arguments: argparse.Namespace) -> None:
-    _sparse_gp()
-    print()
-    _hidden_markov()
-    print()
-    _sampler()
+    figure, ending = (None, "") if arguments.plot is None else _blank_figure(arguments.plot)
+    pictures = [_sparse_gp()]
+    for part in (_hidden_markov, _sampler):
+        print()
+        pictures.append(part())
+    if figure is not None:
+        rows = figure.subfigures(3, height_ratios=[4, 3, 4], hspace=0.04)
+        for draw, row in zip(pictures, rows, strict=True):
+            draw(row)
+        with atomic_write(arguments.plot) as stream:
+            figure.savefig(stream, format=ending, dpi=120)
+        print(f"\nThe pictures are in {arguments.plot}")
