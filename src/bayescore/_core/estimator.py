@@ -1,25 +1,70 @@
 """What every estimator shares."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 #: The attribute in which ``bayescore fit`` records the columns that it read.
 TABLE_SCHEMA = "table_schema_"
 
+_REPLACED = "_replaced_options"
+
+Model = TypeVar("Model")
+
+
+class Estimator(BaseEstimator):
+    """Remembers, until the next fit, the options that ``set_params`` replaces after one."""
+
+    #: Options that describe a fit, and that its answers need. They are read through ``as_fitted``.
+    _READ_AFTER_FIT: ClassVar[tuple[str, ...]] = ()
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options for the next fit. They do not change what was fitted."""
+        own = vars(self)
+        replaced = {n: own[n] for n in self._READ_AFTER_FIT if n in params and n in own}
+        if replaced and any(name.endswith("_") for name in own):
+            own[_REPLACED] = replaced | own.get(_REPLACED, {})
+        return super().set_params(**params)
+
+
+def as_fitted(model: Model) -> Model:
+    """The model, or after ``set_params`` a shallow copy with the options of its fit."""
+    if replaced := getattr(model, _REPLACED, None):
+        model = copy.copy(model)
+        vars(model).update(replaced)
+    return model
+
+
+def require_fitted_options(model: object, *names: str) -> None:
+    """Refuse to go on if options that give the fitted arrays their meaning have changed."""
+    for name, then in getattr(model, _REPLACED, {}).items():
+        if name in names and not np.array_equal(then, now := getattr(model, name)):
+            raise ValueError(
+                f"This {type(model).__name__} was fitted with {name}={then!r}, which is now "
+                f"{now!r}. Set it back, or fit again."
+            )
+
 
 @contextmanager
-def all_or_nothing(estimator: object, *, adding: bool = False) -> Iterator[None]:
+def all_or_nothing(
+    estimator: object, *, adding: bool = False, learning: bool = True
+) -> Iterator[None]:
     """Put the estimator's attributes back if a fit fails or is interrupted.
 
     A fit outdates the record of an earlier one's table, unless it is ``adding`` rows to that fit.
+    It takes up the current options, unless it is not ``learning`` and keeps the hyperparameters.
     """
     before = dict(vars(estimator))
     if not adding:
         vars(estimator).pop(TABLE_SCHEMA, None)
+    if learning:
+        vars(estimator).pop(_REPLACED, None)
     try:
         yield
     except BaseException:

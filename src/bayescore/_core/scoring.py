@@ -11,7 +11,7 @@ from bayescore._core.rows import check_inputs, stored_inputs
 from bayescore._core.scale import Moments
 from bayescore._core.source import BLOCK_CELLS, Block, Source, Values
 from bayescore._core.stored import Stored, as_stored
-from bayescore._core.validation import check_finite
+from bayescore._core.validation import check_finite, per_row
 from bayescore._core.workers import Workers, blocks
 
 
@@ -66,6 +66,18 @@ def checked_parts(source: Source) -> Iterator[tuple[int, Block]]:
 
 def any_stored(*arguments: Any) -> bool:
     return any(as_stored(each) is not None for each in arguments)
+
+
+def weighted_sum(values: Vector, weight: Vector | None) -> float:
+    """A row of no weight adds nothing, even if its value is -inf."""
+    return float(values.sum() if weight is None else np.where(weight > 0, values, 0.0) @ weight)
+
+
+def total_of_rows(values: Vector, sample_weight: Any) -> float:
+    """The sum of a value a row, each as often as the user's ``sample_weight`` says."""
+    if sample_weight is not None:
+        sample_weight = per_row("sample_weight", sample_weight, len(values), 1.0)
+    return weighted_sum(values, sample_weight)
 
 
 def r_squared(parts: Iterable[tuple[Vector, Vector, Vector]]) -> float:

@@ -131,14 +131,12 @@ class _Tally:
     def _tagger_total(self, part: Part, weight: np.ndarray, X: Any, labels: np.ndarray) -> float:
         lengths: Any = part.lengths
         name = str(self.schema.per_row.get("sample_weight"))
-        each, total = per_sequence(weight, lengths, name, part.place), 0.0
-        paths = np.split(labels, np.cumsum(lengths)[:-1])
+        each = per_sequence(weight, lengths, name, part.place)
+        paths = [path.tolist() for path in np.split(labels, np.cumsum(lengths)[:-1])]
         inputs = X if isinstance(X, list) else np.split(X, np.cumsum(lengths)[:-1])
-        for frequency in np.unique(each[each > 0]):
-            chosen = np.flatnonzero(each == frequency)
-            pair = [inputs[k] for k in chosen], [paths[k].tolist() for k in chosen]
-            total += frequency * self.model.log_likelihood(*pair)
-        return total
+        chosen = np.flatnonzero(each > 0)  # the others may have labels that the fit never saw
+        pair = [inputs[k] for k in chosen], [paths[k] for k in chosen]
+        return self.model.log_likelihood(*pair, sample_weight=each[chosen]) if len(chosen) else 0.0
 
     def _add_variable(self, part: Part, weight: np.ndarray, X: Any) -> None:
         name = self.schema.targets[0].name

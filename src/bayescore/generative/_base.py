@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.progress import Progress
+from bayescore._core.scoring import total_of_rows
 from bayescore._core.validation import as_distributions, check_count, check_number, per_row
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions import _compound
@@ -283,9 +284,11 @@ class GenerativeClassifier(Classifier):
         codes = self._predicted(X, lambda logs: logs.argmax(axis=1))
         return self.classes_[codes]
 
-    def log_likelihood(self, X: ArrayLike, y: ArrayLike | None = None) -> float:
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the total log predictive density of the rows, together with any known labels."""
         logs = self.predict_joint_log_proba(X)
         codes = np.full(len(logs), -1) if y is None else known_classes(self, y, len(logs))
         own = logs[np.arange(len(logs)), codes]
-        return float(np.where(codes < 0, normalised(logs)[1], own).sum())
+        return total_of_rows(np.where(codes < 0, normalised(logs)[1], own), sample_weight)

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.estimator import all_or_nothing, warn_unless_converged
+from bayescore._core.estimator import Estimator, all_or_nothing, warn_unless_converged
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_rows, check_targets
 from bayescore._core.scale import centre, spread
-from bayescore._core.scoring import new_inputs
+from bayescore._core.scoring import new_inputs, total_of_rows
 from bayescore._core.validation import (
     Seed,
     as_generator,
@@ -150,7 +150,8 @@ def named_gradient(evidence: Evidence, *, noise: bool = True) -> EvidenceGradien
     return EvidenceGradient(evidence.value, by_name, points)
 
 
-class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
+class BaseGPRegressor(RegressorMixin, Estimator, ABC):
+    _READ_AFTER_FIT = ("optimize", "fixed_noise", "approximation")
     kernel: Kernel | None
     noise_variance: float | None
     noise_bounds: tuple[float, float] | None
@@ -349,12 +350,19 @@ class BaseGPRegressor(RegressorMixin, BaseEstimator, ABC):
         return NormalPredictive(*moments)
 
     def log_likelihood(
-        self, X: ArrayLike, y: ArrayLike, *, row_noise_variance: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        row_noise_variance: ArrayLike | None = None,
     ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
         predictive = self.predict_distribution(X, row_noise_variance=row_noise_variance)
         require_density(predictive)
-        return float(predictive.logpdf(check_targets(self, y, len(predictive))).sum())
+        return total_of_rows(
+            predictive.logpdf(check_targets(self, y, len(predictive))), sample_weight
+        )
 
     def sample_posterior(
         self, X: ArrayLike, n_draws: int = 1, *, noise: bool = False, random_state: Seed = None

@@ -97,6 +97,8 @@ class GPClassifier(Classifier):
         As for :class:`GPRegressor`.
     """
 
+    _READ_AFTER_FIT = ("optimize",)
+
     def __init__(
         self,
         kernel: Kernel | None = None,

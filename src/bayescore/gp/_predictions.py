@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.cluster import loaded
 from bayescore._core.rows import Rows, check_targets
+from bayescore._core.scoring import total_of_rows
 from bayescore._core.validation import per_row
 from bayescore._core.workers import workers
 from bayescore.distributions import Predictive
@@ -156,6 +157,7 @@ class GeneralGPRegressor(BaseGPRegressor):
         X: ArrayLike,
         y: ArrayLike,
         *,
+        sample_weight: ArrayLike | None = None,
         row_noise_variance: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         trials: ArrayLike | None = None,
@@ -164,11 +166,13 @@ class GeneralGPRegressor(BaseGPRegressor):
         extras: dict[str, Any] = {"exposure": exposure, "trials": trials}
         likelihood, offset = self._likelihood(len(self._inputs(X)), 1.0, **extras)
         if self._likelihood_name == "gaussian":
-            return super().log_likelihood(X, y, row_noise_variance=row_noise_variance)
+            return super().log_likelihood(
+                X, y, sample_weight=sample_weight, row_noise_variance=row_noise_variance
+            )
         targets = check_targets(self, y, len(offset))
         check_supported(self._likelihood_name, likelihood, targets)
         found = self.predict_distribution(X, row_noise_variance=row_noise_variance, **extras)
-        return float(found.logpdf(targets).sum())
+        return total_of_rows(found.logpdf(targets), sample_weight)
 
     def _sample(
         self, X: Matrix, n_draws: int, noise: bool, generator: np.random.Generator

@@ -327,7 +327,7 @@ class GPRegressor(GeneralGPRegressor):
             return self
         new, _ = check_rows(self, X, y, sample_weight, row_noise_variance, reset=False)
         require_exact_memory(len(self._rows) + len(new), 2)
-        with all_or_nothing(self, adding=True), workers(self.n_jobs) as pool:
+        with all_or_nothing(self, adding=True, learning=False), workers(self.n_jobs) as pool:
             self._rows = self._rows.followed_by(new)
             self.intercept_ = self._intercept(self._rows)
             evidence = ExactEvidence(

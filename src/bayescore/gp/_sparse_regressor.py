@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayescore._core.arrays import Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows
-from bayescore._core.scoring import any_stored, checked_parts, r_squared
+from bayescore._core.scoring import any_stored, checked_parts, r_squared, weighted_sum
 from bayescore._core.source import Block, open_source
 from bayescore._core.validation import Seed, check_choice
 from bayescore._core.workers import Workers, workers
@@ -250,14 +250,20 @@ class SparseGPRegressor(BaseGPRegressor):
             return r_squared(predicted(*part) for part in checked_parts(source))
 
     def log_likelihood(
-        self, X: ArrayLike, y: ArrayLike, *, row_noise_variance: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        row_noise_variance: ArrayLike | None = None,
     ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
         check_is_fitted(self)
         extra, total = ("row_noise_variance", row_noise_variance, 0.0), 0.0
-        for first, block in checked_parts(open_source(self, X, y, None, extra, reset=False)):
+        source = open_source(self, X, y, sample_weight, extra, reset=False)
+        for first, block in checked_parts(source):
             mean, variance = self._latent(block.X, first=first)
             variance += self.noise_variance_ + block.extra
             require_density(predictive := NormalPredictive(mean, np.sqrt(variance)), first)
-            total += float(predictive.logpdf(block.y).sum())
+            total += weighted_sum(predictive.logpdf(block.y), block.weight)
         return total

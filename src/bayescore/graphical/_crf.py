@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -363,8 +364,15 @@ class LinearChainCRF(BaseEstimator):
         dicts = [dict(zip(classes, row.tolist(), strict=True)) for row in table]
         return dicts if items.form == "matrix" else items.split(dicts)
 
-    def log_likelihood(self, X: Any, y: Any, *, lengths: ArrayLike | None = None) -> float:
-        """The total of log P(labels | features) over the sequences."""
+    def log_likelihood(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+    ) -> float:
+        """The total of log P(labels | features) over the sequences, which the weights are of."""
         items = self._read(X, lengths, probabilities=True)
         codes = label_codes(labels := read_labels(y, items), self.classes_)
         for row in np.flatnonzero(codes < 0)[:1]:
@@ -372,8 +380,16 @@ class LinearChainCRF(BaseEstimator):
                 f"y has {labels[row]!r} at {items.place(row)}, which is not among "
                 f"{self.classes_.tolist()}."
             )
-        if not labels:
-            return 0.0
+        frequency, total = read_frequency(sample_weight, items), 0.0
+        # A pass gives one total, so there is one for each distinct weight.
+        for weight in np.unique(frequency[(frequency > 0) & (items.lengths > 0)]):
+            chosen = frequency == weight
+            rows = slice(None) if chosen.all() else items.rows_of(np.flatnonzero(chosen))
+            part = replace(items, X=items.X[rows], lengths=items.lengths * chosen)
+            total += float(weight) * self._log_probability(part, codes[rows])
+        return total
+
+    def _log_probability(self, items: Items, codes: Indices) -> float:
         steps = step_counts(codes, items.ends, np.ones(len(codes)), len(self.classes_))
         true = (steps * (self.transitions_ - self.transitions_.max())).sum()
         with self._passes(items, codes) as passes:

@@ -12,6 +12,7 @@ from bayescore._core.arrays import Vector
 from bayescore._core.estimator import warn_unless_converged
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
+from bayescore._core.scoring import total_of_rows
 from bayescore._core.validation import (
     Seed,
     as_generator,
@@ -176,10 +177,12 @@ class GridMRF(BaseEstimator):
         values = np.array([lattice.log_weight(image.astype(np.uint8)) for image in images])
         return float(values[0]) if np.ndim(X) == 2 else values
 
-    def log_likelihood(self, X: ArrayLike, *, method: str = "exact") -> float:
+    def log_likelihood(
+        self, X: ArrayLike, *, sample_weight: ArrayLike | None = None, method: str = "exact"
+    ) -> float:
         """Return the total log probability of images, with log Z by ``method``."""
         values = np.atleast_1d(self.log_weight(X))
-        return float((values - self.log_partition(method=method)).sum())
+        return total_of_rows(values - self.log_partition(method=method), sample_weight)
 
     def sample(
         self,

@@ -5,16 +5,18 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.cluster import loaded
+from bayescore._core.estimator import Estimator
 from bayescore._core.labels import check_known_labels
+from bayescore._core.scoring import total_of_rows
 from bayescore.distributions import Predictive
 from bayescore.distributions._mixture_predictive import MixturePredictive
 
 
-class Classifier(ClassifierMixin, BaseEstimator, ABC):
+class Classifier(ClassifierMixin, Estimator, ABC):
     classes_: np.ndarray
 
     @abstractmethod
@@ -39,7 +41,10 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         """Return the accuracy of ``predict``."""
         return float(super().score(X, loaded(y), loaded(sample_weight)))
 
-    def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the total over the rows of the log predictive probability of ``y``."""
         logs = self.predict_log_proba(X)
-        return float(logs[np.arange(len(logs)), check_known_labels(self, y, len(logs))].sum())
+        own = logs[np.arange(len(logs)), check_known_labels(self, y, len(logs))]
+        return total_of_rows(own, sample_weight)

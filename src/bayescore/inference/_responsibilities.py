@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
+from bayescore._core.scoring import weighted_sum
 from bayescore._core.workers import Workers
 from bayescore._native import responsibilities as native
 from bayescore.distributions._dirichlet import Probabilities
@@ -39,11 +40,6 @@ class Totals(NamedTuple):
             self.gatherer.merge(self.statistics, other.statistics),
             self.gatherer,
         )
-
-
-def weighted_sum(values: Vector, weight: Vector | None) -> float:
-    """A row of no weight adds nothing, even if its value is -inf."""
-    return float(values.sum() if weight is None else np.where(weight > 0, values, 0.0) @ weight)
 
 
 def require_possible(log_densities: Vector, table: Table, rows: slice) -> None:

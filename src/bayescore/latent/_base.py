@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.estimator import Estimator
 from bayescore._core.memory import require_memory
+from bayescore._core.scoring import weighted_sum
 from bayescore._core.validation import Seed, as_finite, as_generator, check_count, check_number
 from bayescore._core.workers import workers
 from bayescore.inference._em import Climb
-from bayescore.inference._responsibilities import weighted_sum
 from bayescore.latent._table import Table
 
 
@@ -27,7 +28,7 @@ def check_floor(value: Any) -> float:
     return floor
 
 
-class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator, ABC):
     """A subclass has the options ``n_jobs`` and ``random_state``, and fits ``components_``."""
 
     n_jobs: int | None

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, as_fitted
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import sample_indices
@@ -87,6 +87,7 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
         The variational "lower bound", or else "BIC", which is ``-bic(X) / 2``.
     """
 
+    _READ_AFTER_FIT = ("noise_type",)
     n_components: int = 1
     _: KW_ONLY
     n_factors: int = 1
@@ -244,7 +245,7 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
 
     def _n_free(self) -> int:
         (n, _, d), k = self.components_.shape, self.n_factors_
-        noise = d if self.noise_type == "tied" else n * d
+        noise = d if as_fitted(self).noise_type == "tied" else n * d
         return n - 1 + n * d + noise + int(np.sum(d * k - k * (k - 1) // 2))
 
     def _table(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> Table:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
-from bayescore._core.scoring import any_stored, checked_parts, r_squared
+from bayescore._core.scoring import any_stored, checked_parts, r_squared, weighted_sum
 from bayescore._core.source import Block, Source, open_source
 from bayescore._core.validation import check_choice, check_number
 from bayescore._core.workers import workers
@@ -276,13 +276,14 @@ class BayesianGLM(RegressorMixin, BaseGLM):
         X: ArrayLike,
         y: ArrayLike,
         *,
+        sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         trials: ArrayLike | None = None,
     ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
         self._require_amounts(**(amounts := {"exposure": exposure, "trials": trials}))
-        source, total = self._source(X, y, None, amounts, reset=False), 0.0
+        source, total = self._source(X, y, sample_weight, amounts, reset=False), 0.0
         for first, block, likelihood, found in self._in_parts(source):
             check_supported(self._name, likelihood, block.y, first + np.arange(len(block.y)))
-            total += float(found.logpdf(block.y).sum())
+            total += weighted_sum(found.logpdf(block.y), block.weight)
         return total

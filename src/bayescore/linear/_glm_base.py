@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.estimator import Estimator
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.scale import Moments
@@ -32,7 +32,8 @@ _SEPARATION = (
 )
 
 
-class BaseGLM(BaseEstimator):
+class BaseGLM(Estimator):
+    _READ_AFTER_FIT = ("prior", "prior_variance", "noise_variance", "fit_intercept", "inference")
     prior: str
     prior_variance: ArrayLike | None
     standardize: bool

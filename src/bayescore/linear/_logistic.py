@@ -12,7 +12,7 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.labels import known_places, open_labelled, present, survey_labelled
 from bayescore._core.scale import Moments
-from bayescore._core.scoring import any_stored, checked_parts
+from bayescore._core.scoring import any_stored, checked_parts, weighted_sum
 from bayescore._core.source import Block
 from bayescore._core.validation import check_choice
 from bayescore._core.workers import workers
@@ -166,9 +166,13 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
             raise ValueError("Every sample_weight is zero; at least one must be positive.")
         return float(right / total)
 
-    def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the total over the rows of the log predictive probability of ``y``."""
         return sum(
-            float(logs[np.arange(len(logs)), known_places(self.classes_, labels, first)].sum())
-            for first, logs, labels, _ in self._in_parts(X, y, None)
+            weighted_sum(
+                logs[np.arange(len(logs)), known_places(self.classes_, labels, first)], weight
+            )
+            for first, logs, labels, weight in self._in_parts(X, y, sample_weight)
         )

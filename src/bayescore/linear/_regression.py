@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import Estimator, all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.scoring import any_stored, each_block, long_parts, r_squared
+from bayescore._core.scoring import any_stored, each_block, long_parts, r_squared, weighted_sum
 from bayescore._core.source import Values, fingerprint, open_amounts
 from bayescore._core.validation import check_choice, check_count, check_number
 from bayescore._core.workers import workers
@@ -42,7 +42,7 @@ _EVIDENCE_KINDS = {"student_t": "lower bound", "flat": "none: the flat prior is 
 FEW_COLUMNS = 12
 
 
-class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
     """y = intercept + X @ coef + Gaussian noise, with the weights integrated out.
 
     A fit reads the rows once, and costs O(n p min(n, p)) for n rows and p columns. Several outputs
@@ -94,6 +94,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     n_iter_ : int
     converged_ : bool
     """
+
+    _READ_AFTER_FIT = ("prior", "prior_variance", "noise_variance", "fit_intercept")
 
     def __init__(
         self,
@@ -382,14 +384,16 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         parts = self._in_parts(self._table(X), y, sample_weight, spread=False)
         return r_squared((Y, means, weights) for means, _, Y, weights in parts)
 
-    def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the total over the rows and outputs of the log predictive density of ``y``."""
         table, total = self._table(X), 0.0
         if not np.all(self.noise_variance_):
             raise ValueError(
                 "The fit is exact, so new targets have no density. Give a noise_variance."
             )
-        for means, variances, Y, _ in self._in_parts(table, y, None, spread=True):
+        for means, variances, Y, weights in self._in_parts(table, y, sample_weight, spread=True):
             found = self._distribution(means.ravel(), (variances + self.noise_variance_).ravel())
-            total += float(found.logpdf(Y.ravel()).sum())
+            total += weighted_sum(found.logpdf(Y.ravel()).reshape(Y.shape).sum(axis=1), weights)
         return total

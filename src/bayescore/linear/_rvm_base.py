@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.estimator import Estimator
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_inputs
 from bayescore._core.validation import check_choice, check_count, check_number
@@ -42,12 +42,13 @@ def _without_copies(distinct: Rows) -> Rows:
     return replace(distinct, weight=np.minimum(distinct.weight, 1.0))
 
 
-class BaseRVM(BaseEstimator):
+class BaseRVM(Estimator):
     """Output k is ``_level[k] + (kernel(x, vectors) - _offsets) @ dual_coef_[k]``.
 
     The posterior covariance of each output's level and weights, in turn, is ``_root.T @ _root``.
     """
 
+    _READ_AFTER_FIT = ("optimize", "noise_variance", "fixed_noise")
     kernel: Kernel | None
     optimize: bool
     fit_intercept: bool

@@ -13,6 +13,7 @@ from bayescore._core.cluster import loaded
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.rows import check_rows, check_targets
 from bayescore._core.scale import centre, spread
+from bayescore._core.scoring import total_of_rows
 from bayescore._core.validation import check_choice, check_number
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.kernels import Kernel
@@ -195,7 +196,11 @@ class RVMRegressor(RegressorMixin, BaseRVM):
         """Return the R² of ``predict``."""
         return float(super().score(X, loaded(y), loaded(sample_weight)))
 
-    def log_likelihood(self, X: ArrayLike, y: ArrayLike) -> float:
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the total over the rows of the log predictive density of ``y``."""
         predictive = self.predict_distribution(X)
-        return float(predictive.logpdf(check_targets(self, y, len(predictive))).sum())
+        return total_of_rows(
+            predictive.logpdf(check_targets(self, y, len(predictive))), sample_weight
+        )

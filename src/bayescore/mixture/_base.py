@@ -276,6 +276,7 @@ class BaseMixture(Queries):
         if not hasattr(self, "_memory"):
             self._fit(X, sample_weight, self.__sklearn_is_fitted__())
             return self
+        self._parameters()  # which refuses options that would misread the earlier batches
         with all_or_nothing(self, adding=True), workers(self.n_jobs) as pool:
             table, memory = self._table(X, sample_weight, reset=False), self._memory
             if not table.n_telling:

@@ -20,6 +20,7 @@ from bayescore._core.estimator import all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_inputs, check_targets
+from bayescore._core.scoring import weighted_sum
 from bayescore._core.validation import (
     Seed,
     as_floats,
@@ -37,7 +38,6 @@ from bayescore.distributions._family import Setting
 from bayescore.distributions._mixture_predictive import MixturePredictive, choose
 from bayescore.distributions._moments import summarise
 from bayescore.inference._em import Climb, best_of, shortfall
-from bayescore.inference._responsibilities import weighted_sum
 from bayescore.inference._table import Table
 from bayescore.mixture._bulk import require_near, tamed
 from bayescore.mixture._expert_learning import (

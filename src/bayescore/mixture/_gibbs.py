@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
+from bayescore._core.scoring import weighted_sum
 from bayescore._core.validation import Seed, check_count
 from bayescore._core.workers import count_workers, workers
 from bayescore.distributions._labels import relabelling
 from bayescore.distributions._mixture_predictive import choose
-from bayescore.inference._responsibilities import Mixture, Totals, require_possible, weighted_sum
+from bayescore.inference._responsibilities import Mixture, Totals, require_possible
 from bayescore.inference._table import Table
 from bayescore.mcmc._chains import chain_generators, warned
 from bayescore.mcmc._checkpoints import opened_for

@@ -12,12 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.columns import positions
 from bayescore._core.memory import require_memory
+from bayescore._core.scoring import weighted_sum
 from bayescore._core.validation import Seed, as_floats, as_generator, check_count
 from bayescore._core.workers import blocks, workers
 from bayescore._native import partitions_predictive
 from bayescore.distributions import Predictive
 from bayescore.distributions._mixture_predictive import MixturePredictive
-from bayescore.inference._responsibilities import weighted_sum
 from bayescore.inference._table import Table, check_table
 from bayescore.mixture._bulk import require_near
 from bayescore.mixture._queries import MaybeArray

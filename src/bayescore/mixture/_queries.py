@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.columns import positions
+from bayescore._core.estimator import Estimator, as_fitted, require_fitted_options
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, as_generator, check_count
 from bayescore._core.workers import blocks, workers
@@ -29,9 +30,10 @@ MaybeArray = ArrayLike | None
 _CELLS = 2**18  # columns × components, in the rows whose gaps are predicted at a time
 
 
-class Queries(DensityMixin, BaseEstimator, ABC):
+class Queries(DensityMixin, Estimator, ABC):
     """The fitted attributes are the model: they are read at every call."""
 
+    _READ_AFTER_FIT = ("n_components", "covariance_type", "fixed")
     #: The components' parameters. The first is the one that tells them apart.
     _PARAMETERS: ClassVar[tuple[str, ...]]
     #: Whether the family takes sparse blocks.
@@ -75,6 +77,7 @@ class Queries(DensityMixin, BaseEstimator, ABC):
 
     def _parameters(self) -> dict[str, Matrix]:
         check_is_fitted(self)
+        require_fitted_options(self, "n_components", "covariance_type")
         return {name: getattr(self, f"{name}_") for name in self._names()}
 
     def _predictor(self) -> Mixture:
@@ -147,7 +150,7 @@ class Queries(DensityMixin, BaseEstimator, ABC):
         return {name: kept[name] for name in kept if kept[name].shape == np.shape(now[name])}
 
     def _n_free(self) -> int:
-        setting = Setting(fixed=self._fixed(), structure=self._zeros())
+        setting = Setting(fixed=as_fitted(self)._fixed(), structure=self._zeros())
         return self._model(self._parameters(), setting).n_free()
 
     def aic(self, X: ArrayLike, *, sample_weight: MaybeArray = None) -> float:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.scoring import total_of_rows
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.distributions._averaged_predictive import AveragedPredictive
 from bayescore.distributions._mixture_predictive import MixturePredictive
@@ -206,14 +207,23 @@ class Averaging:
         self._require_same_rows({name: len(part) for name, part in parts.items()})
         return reduce(np.logaddexp, parts.values())
 
-    def log_likelihood(self, X: Any, y: ArrayLike | None = None, **options: Any) -> float:
+    def log_likelihood(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        **options: Any,
+    ) -> float:
         """Return the total of :meth:`score_samples`.
 
         If any model is of sequences, the rows are one observation, and the result is the log of
         the average of the models' likelihoods for all of them.
         """
         if not any(is_sequence_model(each.core) for each in self._possible()):
-            return float(self.score_samples(X, y, **options).sum())
+            return total_of_rows(self.score_samples(X, y, **options), sample_weight)
+        if sample_weight is not None:
+            raise ValueError("sample_weight needs independent rows, and a model is of sequences.")
         self._require_one_measure()
         own, totals = self._options("log_likelihood", options), []
         states = all(is_sequence_model(each.core) for each in self._possible())

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from bayescore._core.estimator import as_fitted
 from bayescore._core.validation import check_choice, check_count, row_weights
 from bayescore.selection import _criteria_counted as counted
 from bayescore.selection import _criteria_point as point
@@ -106,7 +107,7 @@ def _source(model: Any, data: dict[str, Any]) -> Source:
     for each in wanted:
         if each.default is each.empty and each.name not in given:
             raise TypeError(f"Give the {each.name} that this {kind} was fitted to.")
-    return reader(model, **given)
+    return reader(as_fitted(model), **given)
 
 
 def _compute(name: str, source: Source, dependence: int) -> Criterion:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix
+from bayescore._core.estimator import as_fitted
 from bayescore.distributions._family import share
 
 #: Posterior means and standard deviations, by name.
@@ -67,6 +68,6 @@ def posterior_moments(model: Any) -> Moments:
     df = getattr(model, "df_", np.inf)
     widening = (1 - 2 / df) ** -0.5 if df > 2 else np.nan
     found = {"coef": (model.coef_, widening * np.sqrt(variances).reshape(model.coef_.shape))}
-    if model.fit_intercept:
+    if as_fitted(model).fit_intercept:
         found["intercept"] = model.intercept_, widening * model.intercept_std_
     return found

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.estimator import all_or_nothing, warn_unless_converged
+from bayescore._core.estimator import Estimator, all_or_nothing, warn_unless_converged
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.scale import centre, spread
@@ -56,7 +55,7 @@ def _each(name: str, values: Any, n_periods: int) -> list[Any]:
 
 
 @dataclass(eq=False, repr=False)
-class StructuralSSM(BaseEstimator):
+class StructuralSSM(Estimator):
     """``X[t] = level[t] + Σ seasonal[t] + covariates[t] @ coef + noise``, with parts that drift.
 
     The first state and the coefficients have a flat prior, and are integrated out.
@@ -94,6 +93,15 @@ class StructuralSSM(BaseEstimator):
     history_, n_iter_, converged_
     """
 
+    _READ_AFTER_FIT = (
+        "trend",
+        "periods",
+        "n_harmonics",
+        "noise_variance",
+        "level_variance",
+        "slope_variance",
+        "seasonal_variance",
+    )
     trend: str = "level"
     _: KW_ONLY
     periods: ArrayLike = ()
