@@ -34,17 +34,7 @@ def test_an_unknown_build_is_refused():
 
 @pytest.mark.skipif(_native.BUILD == "baseline", reason="this run is on the baseline already")
 def test_the_baseline_build_passes_the_numerical_tests():
-    subjects = """
-        kernels linalg _native/test_entries.py _native/test_machine.py _native/test_relevance.py
-        gp/test_selection.py gp/test_label_evidence.py gp/test_gradients.py gp/test_hard_inputs.py
-        inference/test_chain.py hmm/test_queries.py hmm/test_hmmlearn.py generative/test_exact.py
-        mcmc/test_targets.py mcmc/_models/test_expressions.py _native/test_loadings.py
-        latent/test_ica.py statespace/test_linear.py statespace/test_structural.py
-        mixture/test_finite_answers.py _native/test_responsibilities.py
-        graphical/test_grid_sampling.py::test_draws_match_enumeration
-        graphical/test_grid_loopy.py graphical/test_grid_cuts.py graphical/test_crf_answers.py
-        graphical/test_junction.py graphical/test_loopy.py graphical/test_gaussian_field.py
-    """
+    subjects = (TESTS / "_native/numerical.txt").read_text()
     paths = (str(TESTS / name) for name in subjects.split())
     result = run("baseline", "-m", "pytest", "-q", "-n0", *paths)
     assert result.returncode == 0, result.stdout
