@@ -36,11 +36,22 @@ def test_every_class_is_in_a_file_of_format_1():
     assert set(re.findall(r'"class": "(\w+)"', manifests)) == set(CLASSES)
 
 
+def in_current_spelling(node):
+    fields = node.get("attributes", {})
+    if "n_kept" in fields:
+        fields["n_averaged"] = fields.pop("n_kept") * fields["n_chains"]
+    if node.get("class") in ("NaiveBayes", "GaussianClassifier"):
+        for name in list(fields):
+            new = name.replace("covars_", "covariances_").replace("lambdas_", "rates_")
+            fields["probabilities_prior" if name == "concentration" else new] = fields.pop(name)
+    return node
+
+
 def test_every_file_opens_whole(tmp_path):
     for path in SAVED.rglob("*.bayes"):
         bayescore.save(bayescore.load(path), tmp_path / "again")
-        before, after = (json.loads(manifest(p))["model"] for p in (path, tmp_path / "again"))
-        assert after == before, path.name
+        before = json.loads(manifest(path), object_hook=in_current_spelling)["model"]
+        assert json.loads(manifest(tmp_path / "again"))["model"] == before, path.name
 
 
 def log_density(x):
