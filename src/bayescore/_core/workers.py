@@ -241,11 +241,15 @@ class Workers:
     def __reduce__(self) -> tuple[type, tuple]:
         return Workers, ()  # threads stay in their process
 
+    def check(self) -> None:
+        """Stop a thread's long job if the call that began it has ended, as at Ctrl-C."""
+        if self.ended:
+            raise CancelledError
+
     def while_wanted(self, items: Iterable[Block]) -> Iterator[Block]:
-        """The pieces of a thread's long job, until the call that began it ends, as at Ctrl-C."""
+        """The pieces of a long job, with a ``check`` before each."""
         for item in items:
-            if self.ended:
-                raise CancelledError
+            self.check()
             yield item
 
     def later(self, function: Callable[[], Result]) -> Callable[[], Result]:

@@ -7,10 +7,10 @@ Indices come from that plan, so bounds are checked throughout.
 import numpy as np
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
 from libc.math cimport INFINITY, exp, log
 
-from bayescore._native.pacing cimport is_due
+from bayescore._native.pacing cimport pace_polling
 from bayescore._native.sampling cimport bitgen_t, random_standard_uniform, stream_of
 
 cdef enum:  # the columns of `buckets`
@@ -47,12 +47,7 @@ cdef class Blocks:
         self.parts, self.expected = np.zeros((2, plan.n_parts))
 
     cdef inline int pace(self, Py_ssize_t cells) except -1 nogil:
-        if is_due(&self.done, cells):
-            with gil:
-                PyErr_CheckSignals()
-                if self.poll is not None:
-                    self.poll()
-        return 0
+        return pace_polling(&self.done, cells, <PyObject*>self.poll)
 
     cdef int expect(self, Py_ssize_t term) except -1 nogil:
         """Average a log table over the other blocks. A zero that they can reach is ``penalty``."""

@@ -7,9 +7,9 @@ from libc.stdint cimport uint8_t
 
 from bayescore._native.cuts_flow cimport (
     DOWN, FAR, FREE, LEFT, RIGHT, ROOT, SINK, SOURCE, UP, Flow, Node, activate, beside, drain,
-    let_signals_in,
 )
 from bayescore._native.layout cimport require
+from bayescore._native.pacing cimport pace
 
 NODE_BYTES = sizeof(Node)
 MAX_NODES = FAR - 1
@@ -139,8 +139,7 @@ cdef class Cutter:
         return drain(f)
 
     cdef inline int _row_done(self) except -1 nogil:
-        self.flow.effort += self.width
-        return let_signals_in(&self.flow)
+        return pace(&self.flow.effort, self.width)
 
     def split(self, const double[:, :] gains not None, uint8_t[:, ::1] labels not None):
         """Write the labels in {0, 1} that maximize Σ gain × label + Σ weight × [ends agree]."""

@@ -4,8 +4,9 @@
 # lie at offsets that depend only on which borders it touches. Only the source forest has to end
 # closed, so the sink forest grows just where a node has been set free.
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, int64_t, uint8_t
+
+from bayescore._native.pacing cimport pace
 
 cdef enum:
     # A direction's opposite is direction ^ 2. ROOT and ORPHAN stand in for a parent's direction.
@@ -23,7 +24,6 @@ cdef enum:
 
 cdef enum:
     FAR = 0x7fffffff
-    STEPS_BETWEEN_SIGNALS = 1000000
 
 ctypedef struct Node:
     double residual[4]
@@ -41,21 +41,14 @@ ctypedef struct Flow:
     Node* nodes
     Py_ssize_t offsets[16][4]  # In bytes, by borders and direction.
     int32_t first_active, last_active, first_orphan, last_orphan
-    int64_t clock, effort
+    int64_t clock
+    Py_ssize_t effort
 
 
 cdef inline Node* beside(const Flow* f, Node* v, int d) noexcept nogil:
     if v.borders:
         return <Node*>(<char*>v + f.offsets[v.borders][d])
     return <Node*>(<char*>v + f.offsets[0][d])
-
-
-cdef inline int let_signals_in(Flow* f) except -1 nogil:
-    if f.effort > STEPS_BETWEEN_SIGNALS:
-        f.effort = 0
-        with gil:
-            PyErr_CheckSignals()
-    return 0
 
 
 cdef inline void activate(Flow* f, Node* v) noexcept nogil:
@@ -186,9 +179,8 @@ cdef inline int augment(Flow* f, Node* tail, Node* head, int d) except -1 nogil:
             adopt(f, v, SOURCE)
         else:
             adopt(f, v, SINK)
-        f.effort += 1
-        let_signals_in(f)
-    return let_signals_in(f)
+        pace(&f.effort, 1)
+    return pace(&f.effort, 0)
 
 
 cdef inline int grow(Flow* f, Node* v, int tree) except -1 nogil:
@@ -225,6 +217,5 @@ cdef inline int drain(Flow* f) except -1 nogil:
             grow(f, v, SOURCE)
         elif v.tree == SINK:
             grow(f, v, SINK)
-        f.effort += 1
-        let_signals_in(f)
+        pace(&f.effort, 1)
     return 0

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport exp
 from libc.stdint cimport uint8_t
 
@@ -10,6 +9,7 @@ from bayescore._native.grid_messages_rules cimport (
     BATCH, MAX_LABELS, add_edge, first_largest, log_sum, send, send_exactly,
 )
 from bayescore._native.layout cimport require
+from bayescore._native.pacing cimport pace
 
 cdef enum:
     # A direction's opposite is direction ^ 2.
@@ -69,12 +69,7 @@ cdef class Messages:
         self.weights = np.empty((max(height, width), BATCH))
 
     cdef inline int _spend(self, Py_ssize_t n_pixels) except -1 nogil:
-        self.effort += n_pixels * self.n
-        if self.effort > 500000:
-            self.effort = 0
-            with gil:
-                PyErr_CheckSignals()
-        return 0
+        return pace(&self.effort, 4 * n_pixels * self.n)
 
     cdef inline double _weight(self, Py_ssize_t r, Py_ssize_t c, int d) noexcept nogil:
         """Of the edge from a pixel in direction d: zero across a free boundary."""

@@ -5,7 +5,7 @@ steps. Its message is over those neighbours, and goes to the clique of the first
 are kept: one buffer holds each clique's table in turn, on the way up and again on the way down.
 """
 
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
 from libc.math cimport INFINITY, exp, log
 
 from bayescore._native.junction_tables cimport (
@@ -13,8 +13,7 @@ from bayescore._native.junction_tables cimport (
     combine, exp_rows, max_rows, reset, sum_all, sum_rows, widen,
 )
 from bayescore._native.layout cimport require
-
-from concurrent.futures import CancelledError
+from bayescore._native.pacing cimport pace_polling
 
 import numpy as np
 
@@ -160,7 +159,7 @@ cdef class Query:
     cdef Tree tree
     cdef Mode mode
     cdef bint collected, contiguous
-    cdef object team
+    cdef object poll
     cdef double[::1] floats
     cdef Py_ssize_t[::1] integers
     cdef double *messages
@@ -196,19 +195,12 @@ cdef class Query:
             self.given[v], self.strides[v] = observed[v], 0
         self.observe(self.given)
 
-    def watch(self, team):
-        """Stop once ``team.ended``: a spare thread sees no signals."""
-        self.team = team
+    def watch(self, poll):
+        """Call ``poll`` now and then, which raises to stop the query."""
+        self.poll = poll
 
     cdef inline int tick(self, Py_ssize_t work) except -1 nogil:
-        self.work += work
-        if self.work > 1 << 24:
-            self.work = 0
-            with gil:
-                PyErr_CheckSignals()
-                if self.team is not None and self.team.ended:
-                    raise CancelledError
-        return 0
+        return pace_polling(&self.work, work >> 3, <PyObject*>self.poll)
 
     cdef int observe(self, const Py_ssize_t* states) except -1 nogil:
         cdef Py_ssize_t v, c, i, width, state

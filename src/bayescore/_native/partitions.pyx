@@ -6,10 +6,11 @@ Clusters come and go as rows of doubles: see ``partitions_clusters.pxd``.
 import numpy as np
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
 from libc.math cimport INFINITY, exp, fabs, lgamma, log
 
 from bayescore._native.layout cimport require
+from bayescore._native.pacing cimport pace_polling
 from bayescore._native.partitions_clusters cimport (
     COUNT, LOG_ROOT, Prior, add_row, cluster_size, copy_cluster, join, log_growth, log_peak,
     log_score, measure, remove_row,
@@ -46,7 +47,8 @@ cdef class Partition(_Clusters):
     cdef Py_ssize_t n_clusters
     cdef readonly Py_ssize_t n_seated
     cdef readonly double concentration
-    cdef double shape, rate, effort
+    cdef double shape, rate
+    cdef Py_ssize_t effort
     cdef bint holed
     cdef bitgen_t* stream
     cdef object bits, check  # the first keeps the stream alive
@@ -93,13 +95,8 @@ cdef class Partition(_Clusters):
 
     cdef inline int _spend(self, double n_rows) except -1 nogil:
         """Count the work of so many rows against one cluster, and let Ctrl-C in now and then."""
-        self.effort += n_rows * (self.d * self.d + 50)
-        if self.effort > 3e7:
-            self.effort = 0
-            with gil:
-                PyErr_CheckSignals()
-                self.check()
-        return 0
+        cdef double cells = n_rows * (self.d * self.d + 50) / 16
+        return pace_polling(&self.effort, <Py_ssize_t>cells, <PyObject*>self.check)
 
     cdef Py_ssize_t _open(self) except -1 nogil:
         """A place for a new cluster."""

@@ -1,10 +1,12 @@
 """Samplers for Ising and Potts models on a grid."""
 
+from cpython.object cimport PyObject
 from libc.math cimport INFINITY, log
 from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t
 from libc.string cimport memset
 
 from bayescore._native.layout cimport require
+from bayescore._native.pacing cimport pace_polling
 from bayescore._native.sampling cimport bitgen_t, stream_of
 from bayescore._native.spins_clusters cimport bond_row
 from bayescore._native.spins_gibbs cimport (
@@ -39,13 +41,7 @@ cdef Plane plane_of(const double[:, :] values, Py_ssize_t height, Py_ssize_t wid
 
 
 cdef inline int spend(Py_ssize_t* spent, Py_ssize_t work, poll) except -1 nogil:
-    """Call into Python every few million steps, where Ctrl-C is noticed."""
-    spent[0] += work
-    if spent[0] > 4_000_000:
-        spent[0] = 0
-        with gil:
-            poll()
-    return 0
+    return pace_polling(spent, work >> 1, <PyObject*>poll)
 
 
 cdef class Sweeper:

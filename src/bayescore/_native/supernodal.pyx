@@ -7,17 +7,16 @@ panel updates, and all that it needs of the inverse, lies in later panels.
 
 import numpy as np
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.limits cimport INT_MAX
 from libc.math cimport sqrt
 from scipy.linalg.cython_blas cimport dgemm, dsymm, dtrsm
 from scipy.linalg.cython_lapack cimport dpotri
 
 from bayescore._native.layout cimport require
+from bayescore._native.pacing cimport pace
 
 cdef enum:
     WIDEST = 64
-    PATIENCE = 20_000_000  # operations between looks for Ctrl-C
 
 
 cdef struct Panel:
@@ -26,13 +25,8 @@ cdef struct Panel:
     Py_ssize_t* rows
 
 
-cdef inline int breathe(double* work, double more) except -1 nogil:
-    work[0] += more
-    if work[0] > PATIENCE:
-        work[0] = 0
-        with gil:
-            PyErr_CheckSignals()
-    return 0
+cdef inline int breathe(Py_ssize_t* work, double operations) except -1 nogil:
+    return pace(work, <Py_ssize_t>(operations / 10))
 
 
 cdef class Factor:
@@ -64,7 +58,7 @@ cdef class Factor:
         """The elimination tree. Row i of L is what the matrix's row reaches on its way up to i."""
         cdef Py_ssize_t[::1] seen = np.empty(self.n, np.intp)
         cdef Py_ssize_t i, j, p, before
-        cdef double work = 0
+        cdef Py_ssize_t work = 0
         self.size = self.n
         with nogil:
             for i in range(self.n):
@@ -202,7 +196,8 @@ cdef class Factor:
         cdef Py_ssize_t[::1] places = np.empty(self.tallest, np.intp)
         cdef Py_ssize_t s, i, j
         cdef int top, shared, left, failed
-        cdef double one = 1, zero = 0, work = 0
+        cdef double one = 1, zero = 0
+        cdef Py_ssize_t work = 0
         cdef double* below
         cdef double* column
         cdef Panel panel, later
@@ -254,7 +249,8 @@ cdef class Factor:
         cdef double* column
         cdef double* here
         cdef double* there
-        cdef double value, work = 0
+        cdef double value
+        cdef Py_ssize_t work = 0
         cdef Panel panel
         with nogil:
             for step in range(self.n):
@@ -289,7 +285,8 @@ cdef class Factor:
         cdef Py_ssize_t[::1] places = np.empty(self.tallest, np.intp)
         cdef Py_ssize_t s, i, j
         cdef int top, shared, below, info
-        cdef double one = 1, minus = -1, zero = 0, work = 0
+        cdef double one = 1, minus = -1, zero = 0
+        cdef Py_ssize_t work = 0
         cdef double* block
         cdef double* column
         cdef Panel panel, later

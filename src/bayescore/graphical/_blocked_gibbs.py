@@ -79,7 +79,7 @@ def sample(
 
     def run(chain: tuple[Matrix, np.random.Generator, Indices]) -> None:
         batches, stream, states = chain
-        sampler = blockwise.Blocks(plan, lambda: list(team.while_wanted([None])))
+        sampler = blockwise.Blocks(plan, team.check)
         sampler.sample(states, stream, n_warmup, None)
         for sums, length in zip(batches, lengths, strict=True):
             sampler.sample(states, stream, length, sums)

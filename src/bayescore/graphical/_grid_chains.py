@@ -1,7 +1,5 @@
 """Markov chains on a grid, by Gibbs sweeps or Swendsen-Wang, and the marginals that they give."""
 
-from collections.abc import Callable
-from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,16 +18,6 @@ N_BATCHES = 5
 # The variance between chains that have mixed, over that within them, is about 1. At worst, when
 # all pixels move as one, it is an F variable, and passes the limit this often.
 FALSE_ALARMS = 6e-4
-
-
-def stopper(team: Workers) -> Callable[[], None]:
-    """What native loops call now and then, so that Ctrl-C ends them on every thread."""
-
-    def poll() -> None:
-        if team.ended:
-            raise CancelledError
-
-    return poll
 
 
 def check_method(lattice: Lattice, method: str) -> None:
@@ -57,7 +45,7 @@ class Chain:
     ) -> None:
         self._method, self._team, self._bands = method, team, bands(lattice)
         self._streams = chain_generators(generator).spawn(len(self._bands))
-        self._sweeper = spins.Sweeper(lattice, stopper(team))
+        self._sweeper = spins.Sweeper(lattice, team.check)
         self._size = lattice.shape[0] * lattice.shape[1]
         # Bands that are swept together must not touch, not even across a periodic boundary.
         count = len(self._bands)
@@ -70,7 +58,7 @@ class Chain:
                 vertical=np.broadcast_to(0.0, lattice.vertical.shape),
                 horizontal=np.broadcast_to(0.0, lattice.horizontal.shape),
             )
-            self._gibbs(spins.Sweeper(apart, stopper(team)), 1)
+            self._gibbs(spins.Sweeper(apart, team.check), 1)
         else:
             self.labels[...] = start
             if method == "swendsen_wang":
@@ -92,8 +80,7 @@ class Chain:
 
     def advance(self, n_sweeps: int, progress: Progress) -> None:
         while n_sweeps:
-            if self._team.ended:
-                raise CancelledError
+            self._team.check()
             step = min(n_sweeps, max(1, 2**24 // self._size))
             if self._method == "gibbs":
                 self._gibbs(self._sweeper, step)

@@ -13,7 +13,6 @@ import numpy as np
 from bayescore._core.progress import Progress
 from bayescore._core.workers import Workers, blocks
 from bayescore._native import spins
-from bayescore.graphical._grid_chains import stopper
 from bayescore.graphical._lattice import Labels, Lattice
 from bayescore.mcmc._chains import chain_generators
 
@@ -61,7 +60,7 @@ def sample(
             "or 'gibbs'."
         )
     lattice.require_attractive("cftp", instead="gibbs")
-    sweeper = spins.Sweeper(lattice, stopper(team))
+    sweeper = spins.Sweeper(lattice, team.check)
     parts = blocks(len(out), max(1, 2**12 // out[0].size))
 
     def fill(job: tuple[slice, np.random.Generator]) -> None:

@@ -124,7 +124,7 @@ class JunctionTree:
             part, counts = np.ascontiguousarray(rows[block], np.intp), np.zeros(n_cells)
             # Room for every variable that some row of the block leaves out.
             query = self._query(part.min(axis=0, initial=0), team.count)
-            query.watch(team)
+            query.watch(team.check)
             query.rows(part, None if weights is None else weights[block], log_sums[block], counts)
             return (counts,)
 
