@@ -47,14 +47,14 @@ class NaiveBayes(GenerativeClassifier):
         The shape and rate of the Poisson rates' gamma prior. By default it has shape 2, and the
         column's mean.
 
-    Attributes
-    ----------
-    distributions_ : array of str of shape (n_features,)
-    means_, covariances_, rates_, bernoulli_probabilities_, multinomial_probabilities_ : array
-        Each has a row for each class, and a column for each column of its distribution. They are
-        posterior means, except that ``covariances_`` is the inverse of that of the precision.
-    categories_, category_probabilities_ : list of arrays
-        For each categorical column, its values, and their probabilities in each class.
+    Notes
+    -----
+    ``distributions_`` names each column's distribution. ``means_``, ``covariances_``, ``rates_``,
+    ``bernoulli_probabilities_`` and ``multinomial_probabilities_`` have a row for each class, and a
+    column for each column of their distribution. They are posterior means, except that
+    ``covariances_`` is the inverse of that of the precision. ``categories_`` and
+    ``category_probabilities_`` list, for each categorical column, its values and their
+    probabilities in each class.
     """
 
     distributions: str | Sequence[str] | Mapping[str, Any] = "auto"
