@@ -37,7 +37,7 @@ SCHEDULER = "tcp://head:8786"
 _COMMAND = re.compile(r"\bbayescore +(fit|predict|score|compare|show|detect|demo)\b")
 _PYTHON = re.compile(r"^\s*(>>> |import \w|from [\w.]+ import )", re.MULTILINE)
 _NUMBER = re.compile(r"(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?%?)")
-_LISTINGS = {"text", "json", "cython", "{toctree}", "{eval-rst}"}
+_LISTINGS = {"text", "formula", "json", "cython", "{toctree}", "{eval-rst}"}
 
 
 @dataclass
@@ -60,6 +60,8 @@ def read(page):
     for token in MarkdownIt().parse(page.read_text(encoding="utf-8")):
         if token.type in ("fence", "code_block"):
             language, code, line = token.info.strip(), token.content, token.map[0] + 1
+            if token.type == "code_block":
+                language = "formula"
             # A block that installs the package is .ci/run's to try, in an empty environment.
             commands = _COMMAND.search(code) and not (language == "sh" and "pip install" in code)
             if language == "python" or (language == "sh" and commands):
@@ -89,7 +91,8 @@ def run(page, examples, scheduler=None):
     try:
         for example in examples:
             code = example.code.replace(SCHEDULER, scheduler or "")
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
+            printed = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+            with contextlib.redirect_stdout(printed):
                 if example.language == "python":
                     # The padding makes a traceback show the page's own lines.
                     exec(compile("\n" * example.line + code, page, "exec"), namespace)
@@ -98,7 +101,8 @@ def run(page, examples, scheduler=None):
             figures = [plt.figure(number) for number in plt.get_fignums()]
             if len(figures) < len(example.pictures):
                 raise ValueError(f"{page.name}:{example.line}: a picture follows, but no figure")
-            yield example, printed.getvalue(), figures[len(figures) - len(example.pictures) :]
+            shown = figures[len(figures) - len(example.pictures) :]
+            yield example, printed.buffer.getvalue().decode(), shown
             if example.pictures:
                 plt.close("all")
     finally:
@@ -119,7 +123,7 @@ def _run_shell(code):
 
 
 def agrees(shown, printed):
-    """Whether the words are equal, and each number is within 1% or one in its last decimal.
+    """Whether the words are equal, and each number is within 0.1% or one in its last decimal.
 
     Builds round differently, and a Markov chain then takes another path.
     """
@@ -131,7 +135,7 @@ def agrees(shown, printed):
         last = 10.0 ** (int(exponent or 0) - len(digits.partition(".")[2]))
         slack = 0 if old.lstrip("-").isdigit() else 1.01 * last
         old, new = float(old.rstrip("%")), float(new.rstrip("%"))
-        if abs(new - old) > max(slack, 0.01 * abs(old)):
+        if abs(new - old) > max(slack, 1e-3 * abs(old)):
             return False
     return True
 

@@ -1,14 +1,9 @@
-import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import bayescore
-
-ROOT = Path(__file__).parents[1]
 
 
 def test_import_and_help_do_not_load_scikit_learn():
@@ -31,20 +26,3 @@ def test_every_public_name_resolves():
         assert all(hasattr(member, inner) for inner in getattr(member, "__all__", ()))
     with pytest.raises(AttributeError, match="no attribute 'nothing'"):
         _ = bayescore.nothing
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        p
-        for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-        if "```python" in p.read_text()
-    ],
-    ids=lambda page: page.name,
-)
-def test_documented_examples_run(page, tmp_path, monkeypatch, request):
-    for name in ("lambda_phage.fa.gz", "radon.csv"):
-        if f'"{name}"' in page.read_text():
-            shutil.copy(request.getfixturevalue("reference_data") / name, tmp_path)
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
