@@ -1,7 +1,8 @@
 import subprocess
 
-import manual
 import pytest
+
+import manual
 
 
 def check(page, scheduler=None):
