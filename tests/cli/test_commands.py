@@ -115,9 +115,11 @@ def test_standard_input_and_a_closed_pipe():
 
 
 def test_the_demo_predicts_held_out_weeks_with_honest_intervals(capsys):
-    assert main(["demo"]) == 0
+    assert main(["demo", "--plot", "demo.SVG"]) == 0
     output, error = capsys.readouterr()
     assert error == ""
+    picture = Path("demo.SVG").read_text()
+    assert all(words in picture for words in ("256 active points", "state 2", "R-hat"))
     assert float(re.search(r"RMSE +([\d.]+)", output)[1]) < 0.45
     # Three binomial standard errors of 445 rows.
     assert abs(float(re.search(r"coverage +([\d.]+)", output)[1]) - 95) < 3.1
@@ -127,6 +129,24 @@ def test_the_demo_predicts_held_out_weeks_with_honest_intervals(capsys):
     mean, std = map(float, re.search(r"dose +(\S+) +(\S+)", output).groups())
     assert abs(mean - 150) < 3 * std < 75
     assert float(re.search(r"leaving out age: (\S+)", output)[1]) > 0
+
+
+@pytest.mark.parametrize(
+    ("path", "fault"),
+    [
+        ("absent/demo.png", "there is no folder absent"),
+        (".", "it is a folder"),
+        ("demo.txt", "ends in .png"),
+        ("demo.png", "[plot]"),
+    ],
+)
+def test_the_demo_refuses_a_picture_before_it_fits(capsys, monkeypatch, path, fault):
+    if fault == "[plot]":
+        monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert main(["demo", "--plot", path]) == 2
+    output, error = capsys.readouterr()
+    assert (output, error.count("\n")) == ("", 1)
+    assert fault in error
 
 
 def test_predict_refuses_what_is_not_a_fitted_model_of_tables(capsys):

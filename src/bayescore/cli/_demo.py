@@ -49,7 +49,7 @@ def _sparse_gp() -> Picture:
     print(f"  time            {seconds:.1f} s ({_native.BUILD} build)")
 
     def draw(figure: Any) -> None:
-        ax = plot.predictive(model, X, y, span=(1958, 2012), n_points=1500, ax=figure.subplots())
+        ax = plot.predictive(model, X, y, span=(1985, 2012), ax=figure.subplots())
         ax.set(xlabel="year", ylabel="CO$_2$ (ppm)")
         figure.suptitle("Sparse Gaussian process: weekly CO$_2$ at Mauna Loa, and a forecast")
 

@@ -42,17 +42,19 @@ def _diverged(trace: Trace) -> np.ndarray:
     return np.asarray(trace.stats.get("diverging", np.zeros(trace.draws.shape[:2])), bool)
 
 
-def _panels(ax: Any, count: int, across: int, size: tuple[float, float]) -> tuple[np.ndarray, int]:
-    """An axes for each value, and how many of the last ones are lowest in their columns."""
-    if ax is not None:
-        given = canvas.grid(ax, (count,), size)
-        return given, np.shape(ax)[1] if np.ndim(ax) == 2 else count if across > 1 else 1
-    across = min(across, count)
-    down = -(-count // across)
-    made = canvas.grid(None, (down, across), (size[0] * across, size[1] * down + 0.5)).ravel()
-    for spare in made[count:]:
-        spare.remove()
-    return made[:count], across
+def _panels(ax: Any, count: int, across: int, size: tuple[float, float], label: str) -> np.ndarray:
+    """An axes for each value. Those with none under them get the label."""
+    if ax is None:
+        across = min(across, count)
+        down = -(-count // across)
+        ax = canvas.grid(None, (down, across), (size[0] * across, size[1] * down + 0.5)).ravel()
+        for spare in ax[count:]:
+            spare.remove()
+        ax = ax[:count]
+    axes = canvas.grid(ax, (count,), size)
+    for each in {round(each.get_position().x0, 3): each for each in axes}.values():
+        each.set_xlabel(label)
+    return axes
 
 
 def _title(ax: canvas.Axes, name: str, draws: Matrix) -> None:
@@ -82,8 +84,8 @@ def traces(trace: Trace, names: Names = None, *, ax: Any = None) -> np.ndarray:
     """
     chosen = _chosen(trace, names, _MOST_PANELS)
     n_chains, n_draws, _ = trace.draws.shape
-    wide = len(chosen) <= 4
-    axes, lowest = _panels(ax, len(chosen), 1 if wide else 2, (7.5, 1.4) if wide else (4.2, 1.4))
+    across, width = (1, 7.5) if len(chosen) <= 4 else (2, 4.2)
+    axes = _panels(ax, len(chosen), across, (width, 1.4), "draw")
     steps = np.arange(n_draws, dtype=float)
     diverged = np.flatnonzero(_diverged(trace).any(axis=0))
     for each, (name, draws) in zip(axes, chosen.items(), strict=True):
@@ -93,10 +95,8 @@ def traces(trace: Trace, names: Names = None, *, ax: Any = None) -> np.ndarray:
         if len(diverged):
             marked = steps[diverged[canvas.shown_rows(len(diverged), canvas.MOST_STEPS)]]
             canvas.rug(each, marked, color="black", markeredgewidth=1.2, label="divergence")
-        each.margins(x=0)
+        each.margins(x=0, y=0.1)
         _title(each, name, draws)
-    for each in axes[-lowest:]:
-        each.set_xlabel("draw")
     return axes
 
 
@@ -125,7 +125,8 @@ def ranks(trace: Trace, names: Names = None, *, n_bins: int = 20, ax: Any = None
         raise ValueError("Ranks compare chains, and this trace has one. Sample with n_chains=4.")
     edges = np.linspace(0, 1, check_count("n_bins", n_bins) + 1)
     across = 2 if len(chosen) in (2, 4) else 3
-    axes, lowest = _panels(ax, len(chosen), across, (3.0, float(np.clip(0.45 * n_chains, 1.6, 5))))
+    size = 3.0, float(np.clip(0.45 * n_chains, 1.6, 5))
+    axes = _panels(ax, len(chosen), across, size, "rank, as a share of all draws")
     for each, (name, draws) in zip(axes, chosen.items(), strict=True):
         values, which, counts = np.unique(draws, return_inverse=True, return_counts=True)
         ends, shares = np.r_[0, counts.cumsum()] / draws.size, []
@@ -142,8 +143,6 @@ def ranks(trace: Trace, names: Names = None, *, n_bins: int = 20, ax: Any = None
         each.set_yticks(flat[named], map(str, named))
         each.set(xlim=(0, 1), ylim=(0, n_chains), ylabel="chain")
         _title(each, name, draws)
-    for each in axes[-lowest:]:
-        each.set_xlabel("rank, as a share of all draws")
     return axes
 
 

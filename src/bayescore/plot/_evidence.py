@@ -40,12 +40,12 @@ def evidence(models: Comparison | Mapping[Any, Any], *, ax: "Axes | None" = None
         style = {"color": colour, "markerfacecolor": colour if known else "none", "gid": "model"}
         ax.plot(factors[own], rows[own], ">" if "bound" in kind else "o", label=kind, **style)
         if (own := own & (errors > 0)).any():
-            ax.errorbar(factors[own], rows[own], None, 2 * errors[own], "none", colour, capsize=4)
+            bars: dict[str, Any] = {"fmt": "none", "ecolor": colour, "capsize": 4}
+            ax.errorbar(factors[own], rows[own], xerr=2 * errors[own], **bars)
     for row in rows[~finite]:
         ax.text(0.01, row, "zero evidence", transform=ax.get_yaxis_transform(), va="center")
     if np.ptp(factors[finite]) > _WIDE:
         ax.set_xscale("symlog", linthresh=_LINEAR_RANGE)
-        ax.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}".replace("-", "−"))
     ax.set_yticks(rows, map(canvas.plain, names))
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.set_xlabel(f"log evidence, less that of {canvas.plain(found.best)} (nats)")

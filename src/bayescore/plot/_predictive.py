@@ -136,7 +136,7 @@ def predictive(
         at its median, like a column.
     """
     models.require_regressor(model)
-    levels = sorted(map(inputs.check_level, np.ravel(np.array(level, object))), reverse=True)
+    levels = sorted(map(inputs.check_level, np.ravel(level).tolist() or [level]), reverse=True)
     table, names = inputs.as_table(X), inputs.names_of(X, model)
     n_rows, n_columns = table.shape
     if column is None and n_columns > 1:
