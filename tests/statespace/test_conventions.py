@@ -102,7 +102,7 @@ def test_bad_options_are_named(options, message):
         LinearGaussianSSM(**options).fit(X)
 
 
-@pytest.mark.parametrize("column", [None, 2, -1, True, "c", 0.0])
+@pytest.mark.parametrize("column", [None, 2, -3, True, "c", 0.0])
 def test_a_column_must_be_one_of_the_data(column):
     model = walk(observation_matrix=[[1], [1]], observation_covariance=[1, 1])
     with pytest.raises(ValueError, match="column must be"):

@@ -1,6 +1,7 @@
 """Tables whose columns are not all numbers."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -51,3 +52,16 @@ def positions(option: str, wanted: Any, n_columns: int, names: Iterable[str] | N
             raise ValueError(f"{option} has {column!r}, but X has {n_columns} columns{known}.")
         found.append(int(column) % n_columns)
     return found
+
+
+def one_column(column: Any, n_columns: int, names: Iterable[str] | None) -> int:
+    """The place of the ``column`` that a prediction is for. A lone one need not be named."""
+    with suppress(ValueError):
+        wanted = 0 if column is None and n_columns == 1 else column
+        (index,) = positions("column", wanted, n_columns, names)
+        return index
+    named = "" if names is None else f", {list(names)}"
+    raise ValueError(
+        f"column must be the name or number of one of the {n_columns} columns of X{named}; "
+        f"got {column!r}."
+    )

@@ -1,6 +1,6 @@
 """Class labels, as scikit-learn's classifiers take them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,20 +10,24 @@ from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from bayescore._core.arrays import Indices
+from bayescore._core.arrays import Indices, Vector
 from bayescore._core.rows import Rows, check_rows
 from bayescore._core.source import Block, Derived, Source, Values, open_source, open_vector
 from bayescore._core.stored import Stored
-from bayescore._core.validation import check_finite, unmasked
+from bayescore._core.validation import (
+    as_distributions,
+    check_finite,
+    is_gap,
+    require_target,
+    unmasked,
+)
 from bayescore._core.workers import Workers
 
 Total = TypeVar("Total")
 
 
-def _labels(estimator: Any, y: ArrayLike | None) -> np.ndarray:
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+def as_labels(estimator: Any, y: ArrayLike | None) -> np.ndarray:
+    require_target(estimator, y)
     return present(column_or_1d(unmasked(y), warn=True))
 
 
@@ -31,7 +35,7 @@ def present(labels: np.ndarray, first: int = 0) -> np.ndarray:
     if labels.dtype.kind == "f":
         check_finite("y", labels, first=first)
     for row, label in enumerate(labels if labels.dtype == object else (), first):
-        if label is None or str(label) == "<NA>" or label != label:
+        if is_gap(label):
             raise ValueError(f"y has no label at row {row}. Drop that row or fill in the label.")
     return labels
 
@@ -94,7 +98,7 @@ def check_labelled_rows(
     estimator: Any, X: ArrayLike, y: ArrayLike | None, sample_weight: ArrayLike | None
 ) -> tuple[Rows, Indices]:
     """The rows of positive weight, with each label's place in ``classes_``, and their indices."""
-    check_classification_targets(labels := _labels(estimator, y))
+    check_classification_targets(labels := as_labels(estimator, y))
     estimator.classes_, codes = np.unique(labels, return_inverse=True)
     rows, indices = check_rows(estimator, X, codes, sample_weight, None, reset=True)
     if not np.ptp(rows.y):
@@ -116,3 +120,19 @@ def known_places(classes: np.ndarray, labels: np.ndarray, first: int = 0) -> Ind
             f"y has {labels[row]} at row {first + row}, which is not among {classes.tolist()}."
         )
     return np.searchsorted(classes, labels)
+
+
+def places_among(classes: ArrayLike, labels: Iterable[Any]) -> Indices:
+    """Each label's place in ``classes``, which need not be sorted, or -1."""
+    places = {label: place for place, label in enumerate(np.asarray(classes).tolist())}
+    return np.array([places.get(label, -1) for label in labels], np.intp)
+
+
+def check_class_prior(class_prior: Any, classes: np.ndarray) -> Vector:
+    given = as_distributions("class_prior", class_prior, 1)
+    if len(given) != len(classes) or not given.all():
+        raise ValueError(
+            "class_prior must have a positive probability for each of the classes "
+            f"{classes.tolist()}; got {given.tolist()}."
+        )
+    return given

@@ -16,7 +16,15 @@ from bayescore._core.columns import split_columns
 from bayescore._core.sparse import check_indices
 from bayescore._core.stored import Stored, as_stored
 from bayescore._core.text import pack, stacked
-from bayescore._core.validation import as_floats, check_finite, per_row, unmasked
+from bayescore._core.validation import (
+    as_floats,
+    check_finite,
+    per_row,
+    require_one_a_row,
+    require_target,
+    require_weight,
+    unmasked,
+)
 
 #: What is learned from a sample of the rows is learned from all of a table of up to this many.
 SAMPLE_ROWS = 2**17
@@ -202,14 +210,13 @@ def check_inputs(estimator: Any, X: ArrayLike, *, reset: bool) -> Matrix:
     return array
 
 
-def check_targets(estimator: Any, y: ArrayLike | None, n_rows: int) -> Vector:
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+def check_targets(
+    estimator: Any, y: ArrayLike | None, n_rows: int, *, gaps: bool = False
+) -> Vector:
+    require_target(estimator, y)
     targets = as_floats("y", column_or_1d(unmasked(y), warn=True))
-    if len(targets) != n_rows:
-        raise ValueError(f"X has {n_rows} rows and y has {len(targets)}; they must be equal.")
-    check_finite("y", targets)
+    require_one_a_row(targets, n_rows)
+    check_finite("y", targets, gaps=gaps)
     return targets
 
 
@@ -231,6 +238,5 @@ def check_rows(
         per_row("row_noise_variance", row_noise_variance, len(inputs), 0.0),
     )
     kept = np.flatnonzero(rows.weight)
-    if len(kept) == 0:
-        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    require_weight(len(kept))
     return (rows if len(kept) == len(rows) else rows[kept]), kept

@@ -11,7 +11,7 @@ from bayescore._core.rows import check_inputs, stored_inputs
 from bayescore._core.scale import Moments
 from bayescore._core.source import BLOCK_CELLS, Block, Source, Values
 from bayescore._core.stored import Stored, as_stored
-from bayescore._core.validation import check_finite, per_row
+from bayescore._core.validation import check_finite, per_row, require_weight
 from bayescore._core.workers import Workers, blocks
 
 
@@ -86,8 +86,7 @@ def r_squared(parts: Iterable[tuple[Vector, Vector, Vector]]) -> float:
     for y, predicted, weight in parts:
         total = total.merged(Moments.of(y[weight > 0], weight[weight > 0]))
         error, n_rows = error + weight @ (y - predicted) ** 2, n_rows + len(y)
-    if not total.weight:
-        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+    require_weight(total.weight)
     if n_rows < 2:
         return float(r2_score(y, predicted))  # which warns that it is not defined
     scatter = total.weight * total.sd**2

@@ -11,7 +11,16 @@ from sklearn.utils.validation import column_or_1d
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.rows import digest, numeric_inputs, sample_indices
 from bayescore._core.stored import Stored, as_stored
-from bayescore._core.validation import as_floats, check_amounts, check_finite, per_row, unmasked
+from bayescore._core.validation import (
+    as_floats,
+    check_amounts,
+    check_finite,
+    per_row,
+    require_one_a_row,
+    require_target,
+    require_weight,
+    unmasked,
+)
 from bayescore._core.workers import Workers, blocks
 
 Total = TypeVar("Total")
@@ -55,9 +64,7 @@ class Derived(Stored):
 
 def open_vector(estimator: Any, y: Any, n_rows: int) -> Values:
     """A target or a label for each row, with none of them read."""
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    require_target(estimator, y)
     values = as_stored(y)
     if values is None:
         values = column_or_1d(unmasked(y), warn=True)
@@ -65,8 +72,7 @@ def open_vector(estimator: Any, y: Any, n_rows: int) -> Values:
         values = Derived(values, np.ravel, (), values.dtype)
     elif values.ndim != 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {values.shape} instead.")
-    if len(values) != n_rows:
-        raise ValueError(f"X has {n_rows} rows and y has {len(values)}; they must be equal.")
+    require_one_a_row(values, n_rows)
     return values
 
 
@@ -161,8 +167,7 @@ class Source:
         counts, total = workers.scan(
             look, lambda a, b: (a[0] + b[0], merge(a[1], b[1])), self.parts, over=self.X
         )
-        if not any(counts):
-            raise ValueError("Every sample_weight is zero; at least one must be positive.")
+        require_weight(any(counts))
         return counts, total
 
     def sample(self, counts: list[int], size: int, generator: np.random.Generator) -> Indices:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.memory import require_memory
-from bayescore._core.validation import as_floats, check_finite, place
+from bayescore._core.validation import as_floats, check_finite, column_label, place
 
 _BYTES = 6
 
@@ -38,8 +38,7 @@ def pack(columns: list[np.ndarray], texts: Collection[int], names: Any) -> Matri
     strings = {j: _as_numbers(columns[j], j, names) for j in sorted(texts)}
     head = np.zeros((len(columns[0]), len(columns)))
     for j in set(range(len(columns))) - set(texts):
-        label = j if names is None else str(names[j])
-        head[:, j] = as_floats(f"Column {label!r} of X, which no Spectrum reads,", columns[j])
+        head[:, j] = as_floats(f"{column_label(j, names)}, which no Spectrum reads,", columns[j])
     check_finite("X", head, names)
     ends = np.full(len(head), len(columns))
     for j, (sizes, _) in strings.items():

@@ -1,6 +1,6 @@
 """Checks on options and arrays, with errors that name the argument, the value and the remedy."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from numbers import Integral, Real
 from typing import Any
 
@@ -39,6 +39,15 @@ def place(row: int, column: int | None = None, names: Any = None) -> str:
     if column is None:
         return f"row {row}"
     return f"row {row}, column {int(column) if names is None else str(names[column])!r}"
+
+
+def column_label(column: int, names: Any = None) -> str:
+    return f"Column {int(column) if names is None else str(names[column])!r} of X"
+
+
+def is_gap(value: Any) -> bool:
+    """Whether one cell is None, NaN or pandas' NA."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 def check_finite(
@@ -127,14 +136,31 @@ def check_amounts(name: str, values: Vector, first: int = 0) -> None:
         raise ValueError(f"{name} must not be negative; got {values[row]} at row {first + row}.")
 
 
-def row_weights(sample_weight: ArrayLike | None, n_rows: int) -> Vector:
+def require_weight(total: object) -> None:
+    if not total:
+        raise ValueError("Every sample_weight is zero; at least one must be positive.")
+
+
+def row_weights(sample_weight: ArrayLike | None, n_rows: int, most: float = 1e100) -> Vector:
     """Each row's frequency, of which one at least is positive."""
     weights = per_row("sample_weight", sample_weight, n_rows, 1.0)
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero; at least one must be positive.")
-    if weights.max() > 1e100:
-        raise ValueError(f"sample_weight must be at most 1e100; got {weights.max():g}. Rescale it.")
+    require_weight(weights.any())
+    if weights.max() > most:
+        raise ValueError(
+            f"sample_weight must be at most {most:g}; got {weights.max():g}. Rescale it."
+        )
     return weights
+
+
+def require_target(estimator: Any, y: object) -> None:
+    if y is None:  # scikit-learn's checks look for these words
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def require_one_a_row(y: Sized, n_rows: int) -> None:
+    if len(y) != n_rows:
+        raise ValueError(f"X has {n_rows} rows and y has {len(y)}; they must be equal.")
 
 
 def as_generator(random_state: Seed) -> np.random.Generator:
@@ -144,3 +170,8 @@ def as_generator(random_state: Seed) -> np.random.Generator:
     if not isinstance(random_state, np.random.Generator | None):
         check_count("random_state, unless None or a NumPy generator,", random_state, 0)
     return np.random.default_rng(random_state)
+
+
+def generator_for(estimator: Any, random_state: Seed) -> np.random.Generator:
+    """For a method whose own ``random_state`` comes before its estimator's."""
+    return as_generator(estimator.random_state if random_state is None else random_state)

@@ -12,9 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
+from bayescore._core.labels import check_class_prior
 from bayescore._core.progress import Progress
 from bayescore._core.scoring import total_of_rows
-from bayescore._core.validation import as_distributions, check_count, check_number, per_row
+from bayescore._core.validation import (
+    check_count,
+    check_number,
+    per_row,
+    require_weight,
+)
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions import _compound
 from bayescore.distributions._compound import LogDensity
@@ -157,12 +163,7 @@ class GenerativeClassifier(Classifier):
             prior = setting.prior("class_concentration", 1.0, (n_classes,), above=0)
             setting = replace(setting, priors={"class_prior": prior})
             return Probabilities("class", np.full(n_classes, 1 / n_classes), setting)
-        given = as_distributions("class_prior", self.class_prior, 1)
-        if len(given) != n_classes or not given.all():
-            raise ValueError(
-                "class_prior must have a positive probability for each of the classes "
-                f"{self.classes_.tolist()}; got {given.tolist()}."
-            )
+        given = check_class_prior(self.class_prior, self.classes_)
         return Probabilities("class", given, Setting(fixed=["class"]))
 
     def _learn(self, parts: list[Part], data: Data, pool: Workers, progress: Progress) -> Climb:
@@ -204,8 +205,7 @@ class GenerativeClassifier(Classifier):
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             table = self._table(X, reset=True, sample_weight=sample_weight)
             weight = per_row("sample_weight", sample_weight, table.shape[0], 1.0)
-            if not weight.any():
-                raise ValueError("Every sample_weight is zero; at least one must be positive.")
+            require_weight(weight.any())
             codes, names = learn_classes(self, y, weight), getattr(self, "feature_names_in_", None)
             data = Data([], codes, weight, len(self.classes_), names)
             parts = self._parts(table, data)

@@ -12,9 +12,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.labels import places_among
 from bayescore._core.rows import validated
 from bayescore._core.sparse import canonical_csr, entry_row
-from bayescore._core.validation import check_finite, place, unmasked
+from bayescore._core.validation import (
+    check_finite,
+    column_label,  # noqa: F401
+    place,
+    require_one_a_row,
+    require_target,
+    unmasked,
+)
 from bayescore._core.workers import blocks
 
 _CELLS = 2**17
@@ -80,10 +88,6 @@ def check_numbers(estimator: Any, X: Any, *, reset: bool, sparse: bool) -> Any:
     return table
 
 
-def column_label(column: int, names: Any) -> str:
-    return f"Column {int(column) if names is None else str(names[column])!r} of X"
-
-
 def refuse(group: Group, bad: np.ndarray, names: Any, rule: str, opening: str = "") -> None:
     """Name the first of the group's ``cells`` that is marked."""
     if not bad.any():
@@ -106,17 +110,14 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 
 def read_labels(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, ...]:
     """The labels, which of them are missing, and which are the mark of an unlabelled row."""
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    require_target(estimator, y)
     given: Any = unmasked(y)
     if hasattr(given, "iloc") and np.asarray(given.isna()).any():
         given = given.astype(object).to_numpy(object, na_value=None)
     elif isinstance(given, list | tuple) and np.asarray(given).dtype.kind == "U":
         given = np.array(given, dtype=object)  # or a NaN would become the class "nan"
     labels, mark = column_or_1d(given, warn=True), estimator.unlabeled_value
-    if len(labels) != n_rows:
-        raise ValueError(f"X has {n_rows} rows and y has {len(labels)}; they must be equal.")
+    require_one_a_row(labels, n_rows)
     if np.ndim(mark):
         raise ValueError(f"unlabeled_value must be one label, or None; got {mark!r}.")
     if labels.dtype.kind == "f":
@@ -161,10 +162,10 @@ def learn_classes(estimator: Any, y: ArrayLike | None, weight: Vector) -> Indice
 def known_classes(estimator: Any, y: ArrayLike, n_rows: int) -> Indices:
     """Each row's place in the fitted ``classes_``, or -1."""
     labels, unknown, marked = read_labels(estimator, y, n_rows)
-    places = {label: k for k, label in enumerate(estimator.classes_.tolist())}
-    codes = np.array([places.get(label, -1) for label in labels.tolist()])
+    codes = places_among(estimator.classes_, labels.tolist())
     for row in np.flatnonzero((codes < 0) & ~unknown & ~marked)[:1]:
-        raise ValueError(f"y has {labels[row]} at row {row}, which is not among {list(places)}.")
+        known = estimator.classes_.tolist()
+        raise ValueError(f"y has {labels[row]} at row {row}, which is not among {known}.")
     return codes
 
 

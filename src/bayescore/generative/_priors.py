@@ -7,12 +7,12 @@ import numpy as np
 
 from bayescore._core.arrays import Vector
 from bayescore._core.scale import check_scale
-from bayescore._core.validation import as_floats, check_number
+from bayescore._core.validation import as_floats, check_number, column_label
 from bayescore.distributions._covariance import diagonal_covariances
 from bayescore.distributions._family import Columns, Setting, share
 from bayescore.distributions._gaussian import Gaussian
 from bayescore.distributions._moments import Moments, moments
-from bayescore.generative._data import Data, Group, column_label
+from bayescore.generative._data import Data, Group
 
 
 class Summary(NamedTuple):

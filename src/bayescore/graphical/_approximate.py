@@ -13,23 +13,17 @@ from bayescore.graphical import _blocked_gibbs
 from bayescore.graphical._blocking import Block, Blocking
 from bayescore.graphical._factors import Beliefs, Factors
 from bayescore.graphical._mean_field import MeanField
-from bayescore.graphical._propagation import Propagation
+from bayescore.graphical._propagation import DAMPING, MAX_ITER, TOL, Propagation, loopy_options
 from bayescore.graphical._reduced import Reduced
 from bayescore.mcmc._diagnostics import SamplingWarning
 
 _CALLER = 4  # the user's frame, above a query and its dispatch
 
 
-def check_loopy(damping: float, max_iter: int, tol: float) -> tuple[float, int, float]:
-    if (damping := check_number("damping", damping, zero=True)) >= 1:
-        raise ValueError(f"damping is the old message's share, and must be below 1; got {damping}.")
-    return damping, check_count("max_iter", max_iter), check_number("tol", tol, zero=True)
-
-
 def _propagate(
     factors: Factors, observed: Indices, damping: float, max_iter: int, tol: float, maximize: bool
 ) -> tuple[Reduced, Propagation]:
-    damping, max_iter, tol = check_loopy(damping, max_iter, tol)
+    damping, max_iter, tol = loopy_options(damping, max_iter, tol).values()
     graph = Reduced(factors, observed)
     run = Propagation(graph, damping, max_iter, tol, maximize=maximize)
     if not (run.is_tree or maximize):
@@ -50,9 +44,9 @@ def loopy(
     factors: Factors,
     observed: Indices,
     *,
-    damping: float = 0.5,
-    max_iter: int = 1000,
-    tol: float = 1e-8,
+    damping: float = DAMPING,
+    max_iter: int = MAX_ITER,
+    tol: float = TOL,
 ) -> Beliefs:
     """Sum-product beliefs and the Bethe approximation to log Z. Both are exact on a tree."""
     graph, run = _propagate(factors, observed, damping, max_iter, tol, False)
@@ -64,9 +58,9 @@ def loopy_most_probable(
     factors: Factors,
     observed: Indices,
     *,
-    damping: float = 0.5,
-    max_iter: int = 1000,
-    tol: float = 1e-8,
+    damping: float = DAMPING,
+    max_iter: int = MAX_ITER,
+    tol: float = TOL,
 ) -> Beliefs:
     """A possible joint state by max-product, which on a tree is the most probable.
 

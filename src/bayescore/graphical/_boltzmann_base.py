@@ -26,6 +26,7 @@ from bayescore._core.validation import (
     check_choice,
     check_count,
     check_number,
+    generator_for,
     per_row,
     row_weights,
 )
@@ -301,7 +302,7 @@ class BaseBoltzmann(DensityMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         self._check_options()
         count, energy = check_count("n_samples", n_samples), self._energy()
-        generator = as_generator(self.random_state if random_state is None else random_state)
+        generator = generator_for(self, random_state)
         require_memory(3 * count * self.n_features_in_, f"{count:,} samples", "Lower n_samples.")
         with workers(self.n_jobs) as pool:
             if partition.is_small(energy):

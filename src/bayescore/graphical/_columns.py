@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 
 from bayescore._core.cluster import loaded
+from bayescore._core.validation import is_gap
 from bayescore.graphical._factors import UNOBSERVED
 
 #: Shape (n_variables, n_rows), in the narrowest signed type; ``UNOBSERVED`` in a gap.
@@ -29,10 +30,6 @@ class Column(NamedTuple):
 
 def narrowest(n_states: int) -> np.dtype:
     return np.min_scalar_type(-n_states - 1)
-
-
-def is_gap(value: Any) -> bool:
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
 def plain(value: Any) -> Any:

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing
+from bayescore._core.labels import places_among
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.validation import Seed, check_choice, check_count, check_number
@@ -24,7 +25,6 @@ from bayescore._native import crf
 from bayescore.graphical._crf_data import (
     Items,
     distinct_labels,
-    label_codes,
     read_frequency,
     read_items,
     read_labels,
@@ -194,7 +194,7 @@ class LinearChainCRF(BaseEstimator):
                 "y must have two or more distinct labels in sequences of positive weight; "
                 f"got {self.classes_.tolist()}."
             )
-        codes, X = label_codes(labels, self.classes_), items.X[rows]
+        codes, X = places_among(self.classes_, labels), items.X[rows]
         covered = np.concatenate([[len(kept)], lengths, frequency, codes]).astype("<f8")
         self.data_fingerprint_ = hashlib.sha256(covered.data).hexdigest()
         self._shared_fingerprint = seen_fingerprint([codes[:, None]], frequency.repeat(lengths))
@@ -335,7 +335,7 @@ class LinearChainCRF(BaseEstimator):
     ) -> float:
         """The share of positions that ``predict`` gets right. Weights are the sequences'."""
         items = self._read(X, lengths)
-        right = label_codes(read_labels(y, items), self.classes_) == self._best_path(items)
+        right = places_among(self.classes_, read_labels(y, items)) == self._best_path(items)
         frequency = read_frequency(sample_weight, items)
         if not (weights := np.repeat(frequency, items.lengths)).any():
             raise ValueError("X has no position of positive weight, so there is no accuracy.")
@@ -374,7 +374,7 @@ class LinearChainCRF(BaseEstimator):
     ) -> float:
         """The total of log P(labels | features) over the sequences, which the weights are of."""
         items = self._read(X, lengths, probabilities=True)
-        codes = label_codes(labels := read_labels(y, items), self.classes_)
+        codes = places_among(self.classes_, labels := read_labels(y, items))
         for row in np.flatnonzero(codes < 0)[:1]:
             raise ValueError(
                 f"y has {labels[row]!r} at {items.place(row)}, which is not among "

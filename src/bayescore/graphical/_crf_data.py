@@ -241,12 +241,6 @@ def distinct_labels(labels: list[Any]) -> np.ndarray:
     return classes if classes.tolist() == found else np.array(found, object)
 
 
-def label_codes(labels: list[Any], classes: np.ndarray) -> Indices:
-    """Each label's place among the classes, or -1."""
-    places = {label: i for i, label in enumerate(classes.tolist())}
-    return np.array([places.get(label, -1) for label in labels], np.intp)
-
-
 def read_frequency(sample_weight: ArrayLike | None, items: Items) -> Vector:
     """One weight a sequence."""
     n = len(items.lengths)

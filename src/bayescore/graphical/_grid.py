@@ -28,8 +28,8 @@ from bayescore.graphical._graph import FactorGraph
 from bayescore.graphical._grid_answers import GridAssignment, GridMarginals
 from bayescore.graphical._grid_graph import factor_graph, is_small, tractable_graph
 from bayescore.graphical._grid_images import as_images, check_labels, checked_start
-from bayescore.graphical._grid_loopy import DAMPING, MAX_ITER, TOL
 from bayescore.graphical._lattice import LARGEST, Labels, Lattice, checked_floats, compact, describe
+from bayescore.graphical._propagation import DAMPING, MAX_ITER, TOL, loopy_options
 from bayescore.mcmc._diagnostics import SamplingWarning
 
 CHAINS = ("gibbs", "swendsen_wang")
@@ -257,7 +257,7 @@ class GridMRF(BaseEstimator):
         ``n_warmup`` and then ``n_draws`` sweeps, and warn if these disagree.
         """
         check_choice("method", method, ("auto", "exact", "loopy", *CHAINS))
-        options = _grid_loopy.checked_options(damping, max_iter, tol)
+        options = loopy_options(damping, max_iter, tol)
         n_draws = check_count("n_draws", n_draws, _grid_chains.N_BATCHES)
         n_warmup, generator = check_count("n_warmup", n_warmup, 0), as_generator(random_state)
         n_chains = check_count("n_chains", n_chains, 2)
@@ -294,7 +294,7 @@ class GridMRF(BaseEstimator):
     ) -> LogPartition:
         """Return log Z: "exact", which "auto" is on a small grid, or Bethe's by "loopy"."""
         check_choice("method", method, ("auto", "exact", "loopy"))
-        options = _grid_loopy.checked_options(damping, max_iter, tol)
+        options = loopy_options(damping, max_iter, tol)
         lattice = self._lattice()
         if method == "exact" or (method == "auto" and is_small(lattice)):
             with tractable_graph(lattice) as graph:
@@ -320,7 +320,7 @@ class GridMRF(BaseEstimator):
         grid. "auto" takes one that is optimal if it can, then "cuts", and last "loopy".
         """
         check_choice("method", method, ("auto", "exact", "cuts", "loopy"))
-        options = _grid_loopy.checked_options(damping, max_iter, tol)
+        options = loopy_options(damping, max_iter, tol)
         lattice = self._lattice()
         binary = lattice.n_labels == 2
         if method == "auto":

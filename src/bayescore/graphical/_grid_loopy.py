@@ -1,17 +1,15 @@
 """Loopy belief propagation on a grid: sum-product for marginals, max-product for labels."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.memory import require_memory
-from bayescore._core.validation import check_count, check_number
 from bayescore._native import grid_messages
 from bayescore.graphical._lattice import Floats, Labels, Lattice, compact
-
-DAMPING, MAX_ITER, TOL = 0.5, 1000, 1e-8
+from bayescore.graphical._propagation import DAMPING, MAX_ITER, TOL
 
 
 class Beliefs(NamedTuple):
@@ -25,13 +23,6 @@ class Decoding(NamedTuple):
     labels: Labels
     converged: bool
     n_iter: int
-
-
-def checked_options(damping: float, max_iter: int, tol: float) -> dict[str, Any]:
-    if (damping := check_number("damping", damping, zero=True)) >= 1:
-        raise ValueError(f"damping must be at least 0 and less than 1; got {damping!r}.")
-    max_iter, tol = check_count("max_iter", max_iter), check_number("tol", tol, zero=True)
-    return {"damping": damping, "max_iter": max_iter, "tol": tol}
 
 
 def sum_product(

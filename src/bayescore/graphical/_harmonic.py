@@ -15,14 +15,15 @@ from threadpoolctl import ThreadpoolController
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing
-from bayescore._core.labels import _labels
+from bayescore._core.labels import as_labels, check_class_prior
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import check_inputs
 from bayescore._core.sparse import Sparse, as_sparse, entry_place, entry_rows, symmetric
 from bayescore._core.validation import (
-    as_distributions,
     check_choice,
     check_count,
+    is_gap,
+    require_one_a_row,
     row_weights,
     unmasked,
 )
@@ -47,15 +48,14 @@ def _gaps_marked(y: ArrayLike) -> np.ndarray:
         return labels
     if labels.dtype.kind == "f":
         return np.where(np.isnan(labels), -1, labels)
-    gaps = [label is None or str(label) == "<NA>" or label != label for label in labels.flat]
+    gaps = [is_gap(label) for label in labels.flat]
     return np.where(np.reshape(gaps, labels.shape), -1, labels)
 
 
 def _codes(estimator: Any, y: ArrayLike | None, weights: Vector) -> Indices:
     """Set ``classes_``, and return each row's place there, or -1."""
-    labels = _labels(estimator, None if y is None else _gaps_marked(y))
-    if len(labels) != len(weights):
-        raise ValueError(f"X has {len(weights)} rows and y has {len(labels)}; they must be equal.")
+    labels = as_labels(estimator, None if y is None else _gaps_marked(y))
+    require_one_a_row(labels, len(weights))
     # NumPy turns the -1 in a list of strings into a string.
     marks = {"O": (-1, "-1"), "U": ("-1",), "S": (b"-1",)}.get(labels.dtype.kind, (-1,))
     known = np.logical_and.reduce([weights > 0, *(labels != mark for mark in marks)])
@@ -225,13 +225,7 @@ class HarmonicClassifier(Classifier):
         if isinstance(self.class_prior, str):
             check_choice("class_prior", self.class_prior, ("uniform", "labels"))
             return counts + 1 if self.class_prior == "labels" else np.ones(len(counts))
-        given = as_distributions("class_prior", np.asarray(self.class_prior), 1)
-        if len(given) != len(counts) or not given.all():
-            raise ValueError(
-                "class_prior must have a positive probability for each of the classes "
-                f"{self.classes_.tolist()}; got {given.tolist()}."
-            )
-        return given
+        return check_class_prior(self.class_prior, self.classes_)
 
     def _spread_labels(
         self, graph: Sparse, nodes: Indices, codes: Indices, weights: Vector

@@ -19,12 +19,13 @@ from bayescore._core.validation import (
     as_generator,
     check_count,
     check_number,
+    row_weights,
 )
 from bayescore._core.workers import workers
 from bayescore.graphical._cells import encode, fingerprint, states_seen
 from bayescore.graphical._columns import column_names, read_columns
 from bayescore.graphical._factors import UNOBSERVED, Table
-from bayescore.graphical._network_base import NetworkQueries, frequencies
+from bayescore.graphical._network_base import HEAVIEST, NetworkQueries
 from bayescore.graphical._network_learning import given_tables, learn, prior_counts
 from bayescore.graphical._network_rows import Layout, Sweep
 from bayescore.graphical._structure import Structure, by_variable, check_parents
@@ -159,7 +160,7 @@ class BayesianNetwork(NetworkQueries, BaseEstimator):
         columns, n_rows = read_columns(X, list(arcs))
         weight = kept = None
         if sample_weight is not None:
-            weight = frequencies(sample_weight, n_rows)
+            weight = row_weights(sample_weight, n_rows, HEAVIEST)
             kept = weight > 0
         found = {v: given[v] if v in given else states_seen(v, columns.get(v), kept) for v in arcs}
         layout = Layout(structure := Structure.of(arcs, found))

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import require_memory
-from bayescore._core.validation import per_row
+from bayescore._core.validation import row_weights
 from bayescore._core.workers import workers
 from bayescore.graphical import _dag
 from bayescore.graphical._cells import decode, encode
@@ -24,6 +24,8 @@ from bayescore.graphical._queries import Queries
 from bayescore.graphical._structure import Structure
 from bayescore.graphical._variables import Name, Variables
 
+HEAVIEST = 1e250  # a row's weight. Counts are never squared.
+
 
 def _require_possible(log_values: Vector) -> None:
     for row in np.flatnonzero(log_values == -np.inf)[:1]:
@@ -31,15 +33,6 @@ def _require_possible(log_values: Vector) -> None:
             f"Row {row} of X has probability 0 under the tables, so nothing follows from it. Drop "
             "the rows where score_samples is -inf, or fit with a prior."
         )
-
-
-def frequencies(sample_weight: ArrayLike | None, n_rows: int) -> Vector:
-    weight = per_row("sample_weight", sample_weight, n_rows, 1.0)
-    if not (top := weight.max()):
-        raise ValueError("Every sample_weight is zero; at least one must be positive.")
-    if top > 1e250:
-        raise ValueError(f"A sample_weight of {top:g} is too large. Keep them below 1e250.")
-    return weight
 
 
 class NetworkQueries(Queries):
@@ -146,7 +139,7 @@ class NetworkQueries(Queries):
 
     def _weighted(self, X: Any, sample_weight: ArrayLike | None) -> tuple[float, float]:
         values = self.score_samples(X)
-        weight = frequencies(sample_weight, len(values))
+        weight = row_weights(sample_weight, len(values), HEAVIEST)
         return float((values[weight > 0] * weight[weight > 0]).sum()), float(weight.sum())
 
     def log_likelihood(self, X: Any, sample_weight: ArrayLike | None = None) -> float:

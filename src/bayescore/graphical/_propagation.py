@@ -1,12 +1,27 @@
 """Loopy belief propagation on a reduced graph."""
 
+from typing import Any
+
 import numpy as np
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.validation import check_count, check_number
 from bayescore._native import blockwise, loopy
 from bayescore.graphical._blocking import Blocking
 from bayescore.graphical._plan import Plan
 from bayescore.graphical._reduced import Reduced, peaks_of
+
+DAMPING, MAX_ITER, TOL = 0.5, 1000, 1e-8
+
+
+def loopy_options(
+    damping: float = DAMPING, max_iter: int = MAX_ITER, tol: float = TOL
+) -> dict[str, Any]:
+    """Those of a graph or a grid, checked."""
+    if (damping := check_number("damping", damping, zero=True)) >= 1:
+        raise ValueError(f"damping is the old message's share, and must be below 1; got {damping}.")
+    max_iter, tol = check_count("max_iter", max_iter), check_number("tol", tol, zero=True)
+    return {"damping": damping, "max_iter": max_iter, "tol": tol}
 
 
 class Propagation:

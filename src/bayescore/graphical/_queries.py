@@ -10,17 +10,12 @@ import numpy as np
 from bayescore._core.arrays import Indices, Vector
 from bayescore._core.validation import Seed, as_generator, check_choice, check_count
 from bayescore.graphical._answers import Assignment, LogPartition, Marginals
-from bayescore.graphical._approximate import (
-    check_loopy,
-    gibbs,
-    loopy,
-    loopy_most_probable,
-    mean_field,
-)
+from bayescore.graphical._approximate import gibbs, loopy, loopy_most_probable, mean_field
 from bayescore.graphical._cells import as_rows, decode
 from bayescore.graphical._exact import Exact
 from bayescore.graphical._factors import Beliefs, Factors, ImpossibleEvidenceError, Scope, Table
 from bayescore.graphical._junction import JunctionTree
+from bayescore.graphical._propagation import loopy_options
 from bayescore.graphical._variables import Evidence, Name, States, Variables
 
 Engine = Callable[..., Beliefs]
@@ -94,7 +89,7 @@ class Queries:
                 )
             if method == "auto":
                 # A bad value must not lie hidden until a graph is large enough to need it.
-                check_loopy(**{**(loopy.__kwdefaults__ or {}), **options})
+                loopy_options(**options)
         if method in engines:
             return None
         tree = self._exact.tree_for(observed, wanted)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.arrays import Indices
+from bayescore._core.validation import is_gap
 from bayescore.graphical._cells import are_words, is_numeral
-from bayescore.graphical._columns import is_gap
 from bayescore.graphical._factors import UNOBSERVED, Scope
 
 Name = str | int

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.exceptions import ConvergenceWarning
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Matrix, MaybeArray
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
@@ -31,7 +31,7 @@ from bayescore.distributions._family import Block, Setting, shaped
 from bayescore.hmm._data import Data
 from bayescore.hmm._gibbs import sample_posterior
 from bayescore.hmm._model import PROBABILITIES, BaumWelch, Model
-from bayescore.hmm._queries import MaybeArray, Queries
+from bayescore.hmm._queries import Queries
 from bayescore.hmm._start import guess_states, guess_transitions
 from bayescore.inference._em import Climb, best_of, restart, shortfall
 from bayescore.inference._starts import standardised, whitened

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Matrix, MaybeArray
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats, check_count
 from bayescore.distributions._counts import Poisson
@@ -15,7 +15,6 @@ from bayescore.distributions._discrete import Bernoulli, Categorical, Multinomia
 from bayescore.distributions._family import Block, Family, Setting, share
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
-from bayescore.hmm._queries import MaybeArray
 from bayescore.inference._starts import standardised
 
 COUNTS = "whole numbers from 0 up"

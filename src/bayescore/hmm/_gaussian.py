@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Matrix, MaybeArray
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats, check_count, check_number
 from bayescore.distributions._covariance import diagonal_covariances
@@ -16,7 +16,6 @@ from bayescore.distributions._gaussian import Gaussian
 from bayescore.distributions._gaussian_mixture import GaussianMixtures
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
-from bayescore.hmm._queries import MaybeArray
 from bayescore.hmm._start import tightness
 from bayescore.inference._starts import cluster, standardised
 

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
+from bayescore._core.arrays import Indices, Lookup, Matrix, MaybeArray, Vector
 from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.validation import Seed, as_generator, check_choice, check_count
+from bayescore._core.validation import Seed, check_choice, check_count, generator_for
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions._family import Setting
 from bayescore.hmm._data import Data
 from bayescore.hmm._labels import Labels
 from bayescore.hmm._model import PROBABILITIES, Model
-from bayescore.hmm._queries import MaybeArray
 from bayescore.inference._passes import Passes
 from bayescore.mcmc._chains import chain_generators, warned
 from bayescore.mcmc._checkpoints import opened_for
@@ -190,7 +189,7 @@ def sample_posterior(
         n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
         check_choice("keep_states", keep_states, (True, False))
         self._check_options()
-        generator, twin = as_generator(self._seed(job.random_state)), copy.copy(self)
+        generator, twin = generator_for(self, job.random_state), copy.copy(self)
         twin.inference, twin.random_state = "variational", generator
         if fitted := self.__sklearn_is_fitted__():
             data = self._checked(self._fitted_model(), X, y, lengths, covariates)

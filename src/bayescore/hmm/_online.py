@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.memory import require_memory
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.validation import Seed, check_count, generator_for
 from bayescore._native import chain as native
 from bayescore.distributions import Predictive
 from bayescore.hmm._data import Data
@@ -169,7 +169,7 @@ class OnlineFilter:
         model, _ = self._chain()
         n_steps, n_draws = check_count("n_steps", n_steps), check_count("n_draws", n_draws)
         generator, matrix = (
-            as_generator(self._estimator._seed(random_state)),
+            generator_for(self._estimator, random_state),
             model.transitions.values,
         )
         inputs = self._estimator._covariates(model, future_covariates, n_steps, "future_covariates")

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
+from bayescore._core.columns import one_column
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import column_names, record_columns
 from bayescore._core.stored import Stored
-from bayescore._core.validation import Seed, as_floats, as_generator, check_count
+from bayescore._core.validation import Seed, as_floats, check_count, generator_for
 from bayescore._core.workers import workers
 from bayescore.distributions import Predictive
 from bayescore.distributions._dirichlet import Probabilities
@@ -27,8 +28,6 @@ from bayescore.hmm._online import Forecast, OnlineFilter, simulate
 from bayescore.inference._passes import BestPath, Passes
 from bayescore.inference._sequences import ImpossibleSequenceError, Sequences, sequence_ends
 from bayescore.inference._views import as_matrix
-
-MaybeArray = ArrayLike | None
 
 # Each estimator's last model, with what it was made from. Checking costs as much as 20,000 steps.
 _CHECKED: WeakKeyDictionary[Any, tuple[Any, Model]] = WeakKeyDictionary()
@@ -55,9 +54,6 @@ class Queries(BaseEstimator, ABC):
 
     def _names(self) -> tuple[str, ...]:
         return "startprob", "transmat", *self._EMISSIONS
-
-    def _seed(self, random_state: Seed) -> Seed:
-        return self.random_state if random_state is None else random_state
 
     def _fixed(self) -> list[str]:
         several = isinstance(self.fixed, list | tuple | set | frozenset | np.ndarray)
@@ -249,7 +245,7 @@ class Queries(BaseEstimator, ABC):
     ) -> Indices:
         """Draw paths of states from their posterior, as an array of shape (n_draws, n_rows)."""
         with self._passes(X, y, lengths, covariates) as passes:
-            return passes.sample_paths(n_draws, self._seed(random_state))
+            return passes.sample_paths(n_draws, generator_for(self, random_state))
 
     def predict_distribution(
         self,
@@ -267,25 +263,17 @@ class Queries(BaseEstimator, ABC):
         """
         model = self._fitted_model()
         data = self._checked(model, X, y, lengths, covariates)
-        names = [] if data.names is None else list(data.names)
-        if column is None and data.n_columns == 1:
-            column = 0
-        index = names.index(column) if column in names else column
-        if not (isinstance(index, int | np.integer) and 0 <= index < data.n_columns):
-            raise ValueError(
-                f"column must be the name or number of one of the {data.n_columns} columns of X; "
-                f"got {column!r}."
-            )
+        index = one_column(column, data.n_columns, data.names)
         with workers(self.n_jobs) as pool:
             filtered = model.passes(data, pool).filter().probabilities
         weights = np.empty_like(filtered)
         np.matmul(filtered[:-1], model.transitions.values, out=weights[1:])
         weights[data.sequences.starts] = model.start.values
         if not data.n_lags:
-            return model.family.marginal(weights, np.asarray(data.covariates), int(index))
+            return model.family.marginal(weights, np.asarray(data.covariates), index)
         inputs = np.asarray(data.block(slice(None)).covariates)
         rows = np.flatnonzero(~np.isnan(inputs).any(axis=1))
-        predictive = model.family.marginal(weights[rows], inputs[rows], int(index))
+        predictive = model.family.marginal(weights[rows], inputs[rows], index)
         predictive.rows = rows
         return predictive
 
@@ -321,7 +309,7 @@ class Queries(BaseEstimator, ABC):
 
         An autoregression starts from the level at which its first state would rest.
         """
-        model, generator = self._fitted_model(), as_generator(self._seed(random_state))
+        model, generator = self._fitted_model(), generator_for(self, random_state)
         n_samples, family = check_count("n_samples", n_samples), model.family
         size = 3 + family.n_columns * (3 + family.n_covariates)
         require_memory(n_samples * size, f"{n_samples:,} rows", "Simulate fewer at a time.")

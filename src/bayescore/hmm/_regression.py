@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Matrix, MaybeArray
 from bayescore._core.validation import check_count
 from bayescore.distributions._covariance import diagonal_covariances
 from bayescore.distributions._family import Block, Columns, Family, Setting, shaped
@@ -16,7 +16,6 @@ from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
 from bayescore.hmm._discrete import COUNTS
 from bayescore.hmm._gaussian import WithCovariances
-from bayescore.hmm._queries import MaybeArray
 from bayescore.hmm._start import tightness
 from bayescore.inference._poisson_regression import PoissonRegression
 from bayescore.inference._starts import standardised

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.validation import check_finite, place
+from bayescore._core.validation import check_finite, column_label, place
 from bayescore._core.workers import blocks
 from bayescore.inference._views import AnyRows, Result, survey
 
@@ -40,7 +40,7 @@ class Cells:
     pieces: list[slice]
 
     def label(self, column: int) -> str:
-        return f"Column {int(column) if self.names is None else str(self.names[column])!r} of X"
+        return column_label(column, self.names)
 
     def _reads(self) -> list[slice]:
         """Pieces for a pass whose result does not depend on them."""

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.rows import record_columns, sample_indices, validated
 from bayescore._core.stored import Stored
-from bayescore._core.validation import as_floats, check_amounts, per_row
+from bayescore._core.validation import as_floats, check_amounts, per_row, require_weight
 from bayescore._core.workers import Workers, add_each, blocks
 from bayescore.distributions._family import Block, Columns
 from bayescore.distributions._moments import Summary
@@ -131,8 +131,7 @@ class Table(Cells):
 
     def informative(self) -> Self:
         """The ``telling`` rows, of which there must be some."""
-        if not self.total_weight:
-            raise ValueError("Every sample_weight is zero; at least one must be positive.")
+        require_weight(self.total_weight)
         if not self.n_telling:
             raise ValueError("X has no value to learn from: every row is missing.")
         if self.n_telling == self.n_rows:

@@ -16,7 +16,13 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import Estimator
 from bayescore._core.memory import require_memory
 from bayescore._core.scoring import weighted_sum
-from bayescore._core.validation import Seed, as_finite, as_generator, check_count, check_number
+from bayescore._core.validation import (
+    Seed,
+    as_finite,
+    check_count,
+    check_number,
+    generator_for,
+)
 from bayescore._core.workers import workers
 from bayescore.inference._em import Climb
 from bayescore.latent._table import Table
@@ -108,7 +114,7 @@ class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         check_is_fitted(self)
         size = 2 * check_count("n_samples", n_samples) * self.n_features_in_
         require_memory(size, f"A sample of {n_samples:,} rows", "Draw fewer at a time.")
-        return as_generator(self.random_state if random_state is None else random_state)
+        return generator_for(self, random_state)
 
     def _record(self, run: Climb, table: Table, *, bound: bool = False) -> None:
         """Keep the history and the evidence of a run whose objective is in the user's units."""

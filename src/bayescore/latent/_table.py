@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.validation import require_weight
 from bayescore._core.workers import Workers, blocks
 from bayescore._native import loadings as native
 from bayescore.distributions._family import Block, Columns
@@ -37,8 +38,7 @@ class Table:
     ) -> Self:
         """Records, or checks against, the estimator's columns."""
         source = plain.check_table(estimator, X, 0, sample_weight, reset=reset, load=False)
-        if not source.total_weight:
-            raise ValueError("Every sample_weight is zero; at least one must be positive.")
+        require_weight(source.total_weight)
         return cls(source)
 
     @property

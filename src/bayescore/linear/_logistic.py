@@ -14,7 +14,7 @@ from bayescore._core.labels import known_places, open_labelled, present, survey_
 from bayescore._core.scale import Moments
 from bayescore._core.scoring import any_stored, checked_parts, weighted_sum
 from bayescore._core.source import Block
-from bayescore._core.validation import check_choice
+from bayescore._core.validation import check_choice, require_weight
 from bayescore._core.workers import workers
 from bayescore.inference._classifier import Classifier
 from bayescore.inference._sites import expectation_propagation, variational_bound
@@ -162,8 +162,7 @@ class BayesianLogisticRegression(Classifier, BaseGLM):
                 predicted = self.classes_[logs.argmax(axis=1)]
                 right += accuracy_score(labels, predicted, normalize=False, sample_weight=weight)
                 total += weight.sum()
-        if not total:
-            raise ValueError("Every sample_weight is zero; at least one must be positive.")
+        require_weight(total)
         return float(right / total)
 
     def log_likelihood(

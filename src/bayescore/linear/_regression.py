@@ -18,7 +18,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.scoring import any_stored, each_block, long_parts, r_squared, weighted_sum
 from bayescore._core.source import Values, fingerprint, open_amounts
-from bayescore._core.validation import check_choice, check_count, check_number
+from bayescore._core.validation import check_choice, check_count, check_number, require_weight
 from bayescore._core.workers import workers
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.distributions._student_predictive import StudentPredictive
@@ -221,8 +221,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
             digest = pool.later(partial(fingerprint, Y, weights, pool))
             batch = gather(X, Y, weights, self._names, pool)
             total = merge(None if reset else self._statistics, batch)
-            if total is None:
-                raise ValueError("Every sample_weight is zero; at least one must be positive.")
+            require_weight(total is not None)
+            assert total is not None
             self._statistics: Statistics = total
             earlier = None if reset else self.data_fingerprint_
             self.data_fingerprint_: str = inputs.chained(digest(), earlier)

@@ -6,22 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import _check_frame, stored_inputs
+from bayescore._core.rows import stored_inputs, validated
 from bayescore._core.source import Values, floats, open_numbers
-from bayescore._core.validation import as_floats, check_amounts, check_finite, place, unmasked
+from bayescore._core.sparse import entry_row
+from bayescore._core.validation import (
+    as_floats,
+    check_amounts,
+    check_finite,
+    place,
+    require_one_a_row,
+    require_target,
+)
 
 
 def check_table(estimator: Any, X: ArrayLike, *, reset: bool) -> Any:
     """Stored rows, an array of real numbers or a CSR matrix, not yet known to be finite."""
     if (stored := stored_inputs(estimator, X, reset=reset)) is not None:
         return stored
-    _check_frame(X)
-    table = validate_data(
-        estimator, unmasked(X), reset=reset, accept_sparse="csr", ensure_all_finite=False
-    )
+    table = validated(estimator, X, reset=reset, accept_sparse="csr")
     if sparse.issparse(table):
         return sparse.csr_array(table)
     return table if table.dtype.kind in "biuf" and table.itemsize <= 8 else as_floats("X", table)
@@ -32,7 +36,7 @@ def check_values(X: Any, names: Any, first: int = 0) -> None:
     if not sparse.issparse(X):
         check_finite("X", X, names, first=first)
     elif len(bad := np.flatnonzero(~np.isfinite(X.data))):
-        row, value = int(np.searchsorted(X.indptr, bad[0], side="right")) - 1, X.data[bad[0]]
+        row, value = entry_row(X, bad[0]), X.data[bad[0]]
         raise ValueError(
             f"X has {'NaN' if np.isnan(value) else value} at "
             f"{place(first + row, X.indices[bad[0]], names)}. Drop that row or fill in the value."
@@ -41,9 +45,7 @@ def check_values(X: Any, names: Any, first: int = 0) -> None:
 
 def check_outputs(estimator: Any, y: ArrayLike | None, n_rows: int) -> Values:
     """A vector, or a matrix with a column for each output. No value is read."""
-    if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    require_target(estimator, y)
     if sparse.issparse(y):
         raise ValueError("y must be dense; got a sparse matrix. Pass y.toarray().")
     targets = open_numbers("y", y)
@@ -51,8 +53,7 @@ def check_outputs(estimator: Any, y: ArrayLike | None, n_rows: int) -> Values:
         raise ValueError(
             f"y must have shape (n_rows,) or (n_rows, n_outputs); got shape {targets.shape}."
         )
-    if len(targets) != n_rows:
-        raise ValueError(f"X has {n_rows} rows and y has {len(targets)}; they must be equal.")
+    require_one_a_row(targets, n_rows)
     return targets
 
 

@@ -11,11 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Matrix, MaybeArray
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.validation import Seed, as_floats, check_choice, check_count, check_number
+from bayescore._core.validation import (
+    Seed,
+    as_floats,
+    as_generator,
+    check_choice,
+    check_count,
+    check_number,
+)
 from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._family import Columns, Setting, shaped
 from bayescore.inference._em import Climb, best_of, shortfall
@@ -23,7 +30,7 @@ from bayescore.inference._responsibilities import Mixture, MixtureLearner, Total
 from bayescore.inference._starts import cluster, standardised
 from bayescore.inference._table import Table
 from bayescore.mixture._gibbs import sample_posterior
-from bayescore.mixture._queries import MaybeArray, Queries
+from bayescore.mixture._queries import Queries
 
 _COMMON_DOC = """
     Other Parameters
@@ -167,7 +174,7 @@ class BaseMixture(Queries):
     def _starts(
         self, table: Table, setting: Setting, pooled: Parameters, given: Parameters
     ) -> Iterator[Mixture]:
-        generator, n = self._generator(None), self.n_components
+        generator, n = as_generator(self.random_state), self.n_components
         model = self._model(pooled | given, setting)
         self._check_values(table, model.family)
         if all(name in given for name in self._PARAMETERS):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Matrix, MaybeArray
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
@@ -28,7 +28,6 @@ from bayescore.mixture._cluster_prior import learned
 from bayescore.mixture._degeneracies import degeneracies
 from bayescore.mixture._partitions import Problem, State, central_clusters, log_evidence, sample
 from bayescore.mixture._process_queries import ProcessQueries
-from bayescore.mixture._queries import MaybeArray
 
 _POPULATIONS, _EVIDENCE_CELLS, _WORST_RHAT = 8, 5000, 1.1
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats, check_count
 from bayescore.distributions._categories import Categories
@@ -19,7 +19,6 @@ from bayescore.distributions._mixture_predictive import MixturePredictive
 from bayescore.inference._starts import projected
 from bayescore.inference._table import Table
 from bayescore.mixture._base import BaseMixture, Parameters
-from bayescore.mixture._queries import MaybeArray
 
 _COUNTS = "whole numbers from 0 up"
 _COMMON_SYMBOLS = 16  # of each column, which are all that a start tells apart

@@ -13,9 +13,9 @@ from scipy import stats
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
@@ -23,14 +23,12 @@ from bayescore._core.rows import Rows, check_inputs, check_targets
 from bayescore._core.scoring import weighted_sum
 from bayescore._core.validation import (
     Seed,
-    as_floats,
     as_generator,
     check_choice,
     check_count,
-    check_finite,
     check_number,
+    generator_for,
     per_row,
-    unmasked,
 )
 from bayescore._core.workers import Workers, blocks, workers
 from bayescore.distributions import Predictive
@@ -47,7 +45,6 @@ from bayescore.mixture._expert_learning import (
     normalised,
     starts,
 )
-from bayescore.mixture._queries import MaybeArray
 
 _WIDEST_GATE = 1e12  # beyond it, rounding makes the gate's Hessian singular
 
@@ -91,9 +88,7 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
 
     def _rows(self, X: ArrayLike, y: Any, sample_weight: MaybeArray, *, reset: bool) -> Rows:
         inputs = check_inputs(self, X, reset=reset)
-        y = None if y is None else as_floats("y", column_or_1d(unmasked(y), warn=True))
-        check_targets(self, None if y is None else np.zeros(len(y)), len(inputs))
-        check_finite("y", y, gaps=True)
+        y = check_targets(self, y, len(inputs), gaps=True)
         weight = per_row("sample_weight", sample_weight, len(y), 1.0)
         return Rows(inputs, y, weight, np.zeros(len(y)))
 
@@ -255,7 +250,7 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
     def sample(self, X: ArrayLike, *, random_state: Seed = None) -> tuple[Vector, Indices]:
         """Draw a target for each row, and return them and their experts."""
         inputs = self._inputs(X)
-        generator = as_generator(self.random_state if random_state is None else random_state)
+        generator = generator_for(self, random_state)
         targets, experts = np.empty(len(inputs)), np.empty(len(inputs), np.intp)
         for at in blocks(len(inputs), BLOCK_ROWS):
             logs, means = self._parts(inputs[at])

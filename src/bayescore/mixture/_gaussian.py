@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import check_choice, check_number
 from bayescore.distributions._covariance import Covariances, diagonal_covariances
@@ -18,7 +18,6 @@ from bayescore.inference._responsibilities import Mixture
 from bayescore.inference._starts import whitened
 from bayescore.inference._table import Table
 from bayescore.mixture._base import BaseMixture, Parameters
-from bayescore.mixture._queries import MaybeArray
 
 _LEVELS = (np.arange(16) + 0.5) / 16
 

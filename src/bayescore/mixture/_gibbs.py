@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
 from bayescore._core.scoring import weighted_sum
-from bayescore._core.validation import Seed, check_count
+from bayescore._core.validation import Seed, check_count, generator_for
 from bayescore._core.workers import count_workers, workers
 from bayescore.distributions._labels import relabelling
 from bayescore.distributions._mixture_predictive import choose
@@ -24,7 +24,6 @@ from bayescore.mcmc._pace import Pace
 from bayescore.mcmc._parameter_chain import ParameterChain
 from bayescore.mcmc._run import run_chains
 from bayescore.mcmc._trace import Trace
-from bayescore.mixture._queries import MaybeArray
 
 if TYPE_CHECKING:
     from bayescore.mixture._base import BaseMixture
@@ -158,7 +157,7 @@ def sample_posterior(
         n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
         self._check_options()
         twin, fitted = copy.copy(self), self.__sklearn_is_fitted__()
-        twin.inference, twin.random_state = "variational", self._generator(job.random_state)
+        twin.inference, twin.random_state = "variational", generator_for(self, job.random_state)
         table = twin._table(X, sample_weight, reset=not fitted, load=True)
         table = _with_whole_weights(table.informative())
         setting, pooled, parameters = twin._plan(table, fitted)

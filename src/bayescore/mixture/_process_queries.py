@@ -9,18 +9,23 @@ from scipy import stats
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.columns import positions
+from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
+from bayescore._core.columns import one_column
 from bayescore._core.memory import require_memory
 from bayescore._core.scoring import weighted_sum
-from bayescore._core.validation import Seed, as_floats, as_generator, check_count
+from bayescore._core.validation import (
+    Seed,
+    as_floats,
+    check_count,
+    generator_for,
+    require_weight,
+)
 from bayescore._core.workers import blocks, workers
 from bayescore._native import partitions_predictive
 from bayescore.distributions import Predictive
 from bayescore.distributions._mixture_predictive import MixturePredictive
 from bayescore.inference._table import Table, check_table
 from bayescore.mixture._bulk import require_near
-from bayescore.mixture._queries import MaybeArray
 
 
 class ProcessQueries(DensityMixin, BaseEstimator):
@@ -100,8 +105,7 @@ class ProcessQueries(DensityMixin, BaseEstimator):
     def score(self, X: ArrayLike, y: None = None, sample_weight: MaybeArray = None) -> float:
         """Return the mean of :meth:`score_samples`."""
         table = self._table(X, sample_weight)
-        if not table.total_weight:
-            raise ValueError("Every sample_weight is zero; at least one must be positive.")
+        require_weight(table.total_weight)
         return (
             weighted_sum(self._each(table, self._logs), table.weights(slice(None)))
             / table.total_weight
@@ -122,10 +126,7 @@ class ProcessQueries(DensityMixin, BaseEstimator):
     def predict_distribution(self, X: ArrayLike, *, column: int | str | None = None) -> Predictive:
         """Return the distribution of one ``column`` in each row, given the row's other cells."""
         table = self._table(X)
-        wanted = 0 if column is None and table.n_columns == 1 else column
-        index, *others = positions("column", wanted, table.n_columns, table.names)
-        if others:
-            raise ValueError(f"column must be one name or number; got {column!r}.")
+        index = one_column(column, table.n_columns, table.names)
         if index not in self._used:
             raise ValueError(
                 f"{table.label(index)} was always {self._origin[index]:g} in fit, so it has no "
@@ -149,7 +150,7 @@ class ProcessQueries(DensityMixin, BaseEstimator):
     def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Matrix, Indices]:
         """Draw rows from the posterior predictive, and return them and their likeliest clusters."""
         check_is_fitted(self)
-        generator = as_generator(self.random_state if random_state is None else random_state)
+        generator = generator_for(self, random_state)
         size = check_count("n_samples", n_samples) * (3 * self.n_features_in_ + self.n_components_)
         require_memory(size, f"{n_samples:,} rows", "Simulate fewer at a time.")
         x, students = np.full((n_samples, len(self._used)), np.nan), self._students(False)

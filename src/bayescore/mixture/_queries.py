@@ -11,11 +11,16 @@ from scipy.sparse import issparse
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.columns import positions
+from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
+from bayescore._core.columns import one_column
 from bayescore._core.estimator import Estimator, as_fitted, require_fitted_options
 from bayescore._core.memory import require_memory
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.validation import (
+    Seed,
+    check_count,
+    generator_for,
+    require_weight,
+)
 from bayescore._core.workers import blocks, workers
 from bayescore.distributions import Predictive
 from bayescore.distributions._dirichlet import Probabilities
@@ -24,8 +29,6 @@ from bayescore.distributions._mixture_predictive import MixturePredictive
 from bayescore.inference._responsibilities import Assigned, Mixture, require_possible
 from bayescore.inference._sparse_table import check_sparse_table
 from bayescore.inference._table import Table, check_table
-
-MaybeArray = ArrayLike | None
 
 _CELLS = 2**18  # columns × components, in the rows whose gaps are predicted at a time
 
@@ -51,9 +54,6 @@ class Queries(DensityMixin, Estimator, ABC):
 
     def _names(self) -> tuple[str, ...]:
         return "weights", *self._PARAMETERS
-
-    def _generator(self, random_state: Seed) -> np.random.Generator:
-        return as_generator(self.random_state if random_state is None else random_state)
 
     def _fixed(self) -> list[str]:
         several = isinstance(self.fixed, list | tuple | set | frozenset | np.ndarray)
@@ -139,8 +139,7 @@ class Queries(DensityMixin, Estimator, ABC):
     def score(self, X: ArrayLike, y: None = None, sample_weight: MaybeArray = None) -> float:
         """Return the mean of :meth:`score_samples`."""
         total, table = self._total(X, sample_weight)
-        if not table.total_weight:
-            raise ValueError("Every sample_weight is zero; at least one must be positive.")
+        require_weight(table.total_weight)
         return total / table.total_weight
 
     def _zeros(self) -> dict[str, Matrix]:
@@ -164,7 +163,7 @@ class Queries(DensityMixin, Estimator, ABC):
 
     def sample(self, n_samples: int = 1, *, random_state: Seed = None) -> tuple[Matrix, Indices]:
         """Simulate independent rows, and return them and their components."""
-        model, generator = self._predictor(), self._generator(random_state)
+        model, generator = self._predictor(), generator_for(self, random_state)
         size = check_count("n_samples", n_samples) * (3 + 3 * model.family.n_columns)
         require_memory(size, f"{n_samples:,} rows", "Simulate fewer at a time.")
         components = generator.choice(self.n_components, n_samples, p=model.weights.values)
@@ -210,10 +209,7 @@ class Queries(DensityMixin, Estimator, ABC):
         """Return the distribution of one ``column`` in each row, given the row's other cells."""
         model = self._predictor()
         table = self._checked(model, X)
-        wanted = 0 if column is None and table.n_columns == 1 else column
-        index, *others = positions("column", wanted, table.n_columns, table.names)
-        if others:
-            raise ValueError(f"column must be one name or number; got {column!r}.")
+        index = one_column(column, table.n_columns, table.names)
         size = 8 * table.n_rows * self.n_components
         require_memory(size, f"{table.n_rows:,} distributions", "Ask for fewer at a time.")
 

@@ -12,9 +12,11 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.labels import places_among
 from bayescore._core.stored import as_stored
-from bayescore._core.validation import as_floats, check_choice, check_finite
+from bayescore._core.validation import as_floats, check_choice, check_finite, is_gap
 from bayescore.distributions import NormalPredictive, Predictive
+from bayescore.inference._sequences import sequence_ends
 
 Loss = str | Callable[[Any, Any], ArrayLike]
 LOSSES = ("log", "squared", "absolute", "zero_one")
@@ -90,12 +92,7 @@ def lists_sequences(model: Any, y: Any) -> bool:
 
 
 def sequence_lengths(lengths: ArrayLike | None, n_rows: int) -> Indices:
-    found = np.asarray([n_rows] if lengths is None else lengths)
-    if found.ndim != 1 or found.dtype.kind not in "iu" or (found < 1).any():
-        raise ValueError(f"lengths must be a list of positive integers; got {lengths!r}.")
-    if found.sum() != n_rows:
-        raise ValueError(f"lengths must sum to the {n_rows} rows of X; got {found.sum()}.")
-    return found.astype(np.intp)
+    return np.diff(sequence_ends(lengths, n_rows), prepend=0)
 
 
 def targets(y: Any, n_rows: int) -> Matrix:
@@ -116,8 +113,7 @@ def class_log_probabilities(model: Any, X: Any, **params: Any) -> Matrix:
 
 def class_places(classes: Any, y: Any) -> Indices:
     """Each label's place in ``classes``, or -1."""
-    places = {label: place for place, label in enumerate(np.asarray(classes).tolist())}
-    return np.array([places.get(label, -1) for label in labels(y).tolist()], dtype=np.intp)
+    return places_among(classes, labels(y).tolist())
 
 
 def labels(y: Any, name: str = "y") -> np.ndarray:
@@ -126,7 +122,7 @@ def labels(y: Any, name: str = "y") -> np.ndarray:
         raise ValueError(f"{name} must have one label a row; got shape {found.shape}.")
     found = found.reshape(-1)
     for row, label in enumerate(found.tolist() if found.dtype.kind in "fO" else ()):
-        if label is None or str(label == label) != "True":  # NaN, or pandas' NA
+        if is_gap(label):
             raise ValueError(f"{name} has no label at row {row}. Drop that row or fill it in.")
     return found
 

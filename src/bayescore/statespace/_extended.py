@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.lapack import dgeqrf, dtrtrs
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore.statespace._functions import (
@@ -24,7 +24,6 @@ from bayescore.statespace._functions import (
     check_function,
 )
 from bayescore.statespace._kalman import GaussianStates
-from bayescore.statespace._rows import MaybeArray
 
 _EPS = np.finfo(float).eps
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.validation import as_floats
-from bayescore.statespace._rows import MaybeArray, check_data
+from bayescore.statespace._rows import check_data
 from bayescore.statespace._system import check_parameters, root, singular
 
 Function = Callable[..., ArrayLike]

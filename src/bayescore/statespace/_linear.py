@@ -10,19 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.estimator import all_or_nothing
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import column_names
-from bayescore._core.validation import Seed, check_choice, check_count, check_number
+from bayescore._core.validation import Seed, check_choice, check_count, check_number, column_label
 from bayescore._core.workers import Workers, blocks, workers
 from bayescore.distributions._moments import summarise
 from bayescore.inference._em import best_of, shortfall
 from bayescore.statespace._freedom import count_free
 from bayescore.statespace._learning import EQUATIONS, Learner
 from bayescore.statespace._queries import Queries
-from bayescore.statespace._rows import Data, MaybeArray, forget_names, keep_names, refuse_target
+from bayescore.statespace._rows import Data, forget_names, keep_names, refuse_target
 from bayescore.statespace._start import guess, lively_rows
 from bayescore.statespace._system import AXES, REQUIRED, System, check_parameters
 
@@ -157,7 +157,7 @@ class LinearGaussianSSM(Queries):
         )
         columns = summarise(
             map(data.floats, blocks(len(data.values), 2**14)),
-            lambda j: f"Column {j if names is None else str(names[j])!r} of X",
+            lambda j: column_label(j, names),
             borrow=False,
         )
         floor = np.sqrt(check_number("variance_floor", self.variance_floor) * columns.variance)

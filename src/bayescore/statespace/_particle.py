@@ -9,17 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.validation import Seed, as_generator, check_count, check_number
+from bayescore._core.validation import Seed, check_count, check_number, generator_for
 from bayescore.inference._resampling import resample
 from bayescore.inference._sequences import ImpossibleSequenceError
 from bayescore.mcmc import SamplingWarning
 from bayescore.statespace._functions import Function, Series, as_series
 from bayescore.statespace._genealogy import Genealogy
 from bayescore.statespace._particle_model import ParticleModel
-from bayescore.statespace._rows import MaybeArray
 
 _CANDIDATES = 16  # among which a path chooses its previous state
 _FEWEST_EFFECTIVE = 5
@@ -64,9 +63,7 @@ class _Run:
         self.model, self.series = options._model(), series
         self.model.match(series)
         self.n, self.threshold = options.n_particles, options.resample_threshold
-        self.generator = as_generator(
-            options.random_state if random_state is None else random_state
-        )
+        self.generator = generator_for(options, random_state)
         self.log_likelihood, self.variance = 0.0, 0.0
         self.sizes = np.full(len(series.values), np.inf)
         self.coalesced = False

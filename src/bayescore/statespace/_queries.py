@@ -10,15 +10,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Matrix
+from bayescore._core.arrays import Matrix, MaybeArray
+from bayescore._core.columns import one_column
 from bayescore._core.memory import require_memory
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.rows import column_names
+from bayescore._core.validation import Seed, check_count, generator_for
 from bayescore._core.workers import workers
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.inference._sequences import ImpossibleSequenceError
 from bayescore.statespace._kalman import GaussianStates, Passes
 from bayescore.statespace._online import Forecast, OnlineKalmanFilter
-from bayescore.statespace._rows import Data, MaybeArray, check_covariates, check_data, refuse_target
+from bayescore.statespace._rows import Data, check_covariates, check_data, refuse_target
 from bayescore.statespace._system import AXES, REQUIRED, System
 
 
@@ -40,9 +42,6 @@ class Queries(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return System({name: getattr(self, f"{name}_", None) for name in AXES})
-
-    def _generator(self, random_state: Seed) -> np.random.Generator:
-        return as_generator(self.random_state if random_state is None else random_state)
 
     def _checked(
         self, system: System | None, X: ArrayLike, lengths: MaybeArray, covariates: MaybeArray
@@ -135,7 +134,7 @@ class Queries(BaseEstimator):
     ) -> Matrix:
         """Draw paths of states from their posterior, of shape (n_draws, n_rows, n_states)."""
         with self._passes(X, lengths, covariates) as passes:
-            return passes.paths(check_count("n_draws", n_draws), self._generator(random_state))
+            return passes.paths(check_count("n_draws", n_draws), generator_for(self, random_state))
 
     def predict_distribution(
         self,
@@ -147,18 +146,9 @@ class Queries(BaseEstimator):
     ) -> Predictive:
         """Return the distribution of each row given the rows before it, for one ``column``."""
         with self._passes(X, lengths, covariates) as passes:
-            names, count = list(getattr(X, "columns", ())), passes.system.n_columns
-            index = 0 if column is None and count == 1 else column
-            index = names.index(index) if isinstance(index, str) and index in names else index
-            if isinstance(index, bool) or not (
-                isinstance(index, int | np.integer) and 0 <= index < count
-            ):
-                raise ValueError(
-                    f"column must be the name or number of one of the {count} columns of X; "
-                    f"got {column!r}."
-                )
+            index = one_column(column, passes.system.n_columns, column_names(X))
             means, stds = passes.predictions()
-        return NormalPredictive(means[:, int(index)], stds[:, int(index)])
+        return NormalPredictive(means[:, index], stds[:, index])
 
     def online_filter(self) -> OnlineKalmanFilter:
         """Return a filter at the start of a sequence, to be given rows as they arrive."""
@@ -183,7 +173,7 @@ class Queries(BaseEstimator):
         self, n_samples: int = 1, *, covariates: MaybeArray = None, random_state: Seed = None
     ) -> tuple[Matrix, Matrix]:
         """Simulate one sequence, and return its rows and its states."""
-        system, generator = self._system(), self._generator(random_state)
+        system, generator = self._system(), generator_for(self, random_state)
         size = check_count("n_samples", n_samples) * (system.n_states + 4 * system.n_columns)
         require_memory(size, f"{n_samples:,} rows", "Simulate fewer at a time.")
         data, rows = self._blank(system, n_samples, covariates, "covariates"), slice(0, n_samples)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import validate_data
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Matrix, MaybeArray
 from bayescore._core.cluster import labelled
 from bayescore._core.rows import as_table, column_names
 from bayescore._core.validation import as_floats, check_finite
@@ -20,8 +20,6 @@ from bayescore.inference._digests import (
     seen_fingerprint,
 )
 from bayescore.inference._sequences import sequence_ends
-
-MaybeArray = ArrayLike | None
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.estimator import Estimator, all_or_nothing, warn_unless_converged
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
@@ -21,7 +21,6 @@ from bayescore.statespace._components import FLOOR, Filtered, Layout
 from bayescore.statespace._kalman import Passes
 from bayescore.statespace._rows import (
     Data,
-    MaybeArray,
     check_covariates,
     check_data,
     forget_names,
