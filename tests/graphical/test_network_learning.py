@@ -286,7 +286,7 @@ def test_a_categorical_in_a_dict_keeps_its_categories():
     assert network.impute(X)["a"].tolist() == ["lo", "lo"]
 
 
-@pytest.mark.parametrize(("weight", "message"), [(0, "is zero"), (1e308, "1e.308 is too large")])
+@pytest.mark.parametrize(("weight", "message"), [(0, "is zero"), (1e308, "at most 1e.250")])
 def test_unusable_weights_are_refused(weight, message):
     network = BayesianNetwork(COLLIDER).fit(ROWS)
     for call in (network.fit, network.score):

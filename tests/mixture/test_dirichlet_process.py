@@ -131,7 +131,7 @@ def test_a_columns_distribution_is_a_ratio_of_densities():
     assert_allclose(law.logpdf(rows["b"]), model.score_samples(rows) - model.score_samples(blank))
     filled, stds = model.impute(blank, return_std=True)
     assert_allclose([law.mean(), law.std()], [filled[:, 1], stds[:, 1]])
-    with pytest.raises(ValueError, match="column has 'c'"):
+    with pytest.raises(ValueError, match=r"column must be .* got 'c'"):
         model.predict_distribution(rows, column="c")
 
 

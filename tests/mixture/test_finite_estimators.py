@@ -137,7 +137,7 @@ def test_bad_input_is_named():
     for call, message in [
         (lambda: bits.predict([[0, 1], [1, 1]]), "Row 1 of X has probability zero"),
         (lambda: bits.predict([[0, 2]]), "0 or 1.*row 0, column 1"),
-        (lambda: bits.predict_distribution([[0, 1]]), "column has None"),
+        (lambda: bits.predict_distribution([[0, 1]]), "column must be .* got None"),
         (lambda: GaussianMixture().fit([[1.0], [np.inf]]), "inf at row 1"),
         (lambda: GaussianMixture(dof_prior=3).fit(TWO), "dof_prior is set"),
         (lambda: GaussianMixture(covariances_init=-1).fit(TWO), "covariances must have positive"),

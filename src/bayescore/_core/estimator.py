@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import cleandoc
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -82,3 +83,9 @@ def warn_unless_converged(estimator: Any, objective: str = "the evidence") -> No
             ConvergenceWarning,
             stacklevel=3,
         )
+
+
+def extend_docstring(cls: type, shared: str) -> None:
+    """Add the sections that a family shares. Python 3.13 dedents docstrings, but no other text."""
+    if cls.__doc__ and cls.__module__.startswith("bayescore."):
+        cls.__doc__ = f"{cleandoc(cls.__doc__)}\n\n{cleandoc(shared)}\n"

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.estimator import all_or_nothing, warn_unless_converged
+from bayescore._core.estimator import all_or_nothing, extend_docstring, warn_unless_converged
 from bayescore._core.labels import check_class_prior
 from bayescore._core.progress import Progress
 from bayescore._core.scoring import total_of_rows
@@ -119,8 +119,7 @@ class GenerativeClassifier(Classifier):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__doc__ and cls.__module__.startswith("bayescore."):
-            cls.__doc__ = cls.__doc__.rstrip() + "\n" + _COMMON_DOC
+        extend_docstring(cls, _COMMON_DOC)
 
     @abstractmethod
     def _table(self, X: ArrayLike, *, reset: bool, sample_weight: ArrayLike | None = None) -> Any:

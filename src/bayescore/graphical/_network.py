@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from bayescore._core.estimator import all_or_nothing
@@ -30,7 +29,7 @@ from bayescore.graphical._network_learning import given_tables, learn, prior_cou
 from bayescore.graphical._network_rows import Layout, Sweep
 from bayescore.graphical._structure import Structure, by_variable, check_parents
 from bayescore.graphical._variables import Name
-from bayescore.inference._em import shortfall
+from bayescore.inference._em import warn_of
 
 
 @dataclass(eq=False, repr=False)
@@ -182,8 +181,7 @@ class BayesianNetwork(NetworkQueries, BaseEstimator):
             self.converged_ = run.converged
             self._adopt(structure, layout.split(cells))
         self._warn_of_empty_rows()
-        if reason := shortfall(run, self.tol, self.max_iter):
-            warnings.warn(f"BayesianNetwork {reason}", ConvergenceWarning, stacklevel=2)
+        warn_of(self, run)
         return self
 
     def _warn_of_empty_rows(self) -> None:

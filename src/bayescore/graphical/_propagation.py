@@ -19,7 +19,7 @@ def loopy_options(
 ) -> dict[str, Any]:
     """Those of a graph or a grid, checked."""
     if (damping := check_number("damping", damping, zero=True)) >= 1:
-        raise ValueError(f"damping is the old message's share, and must be below 1; got {damping}.")
+        raise ValueError(f"damping must be a share, below 1; got {damping}.")
     max_iter, tol = check_count("max_iter", max_iter), check_number("tol", tol, zero=True)
     return {"damping": damping, "max_iter": max_iter, "tol": tol}
 

@@ -1,7 +1,6 @@
 """The options that every HMM has, and fitting."""
 
 import math
-import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -11,10 +10,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
-from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.arrays import Indices, Matrix, MaybeArray
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, extend_docstring
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.rows import column_names
@@ -24,7 +22,6 @@ from bayescore._core.validation import (
     as_generator,
     check_choice,
     check_count,
-    check_number,
 )
 from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._family import Block, Setting, shaped
@@ -33,7 +30,8 @@ from bayescore.hmm._gibbs import sample_posterior
 from bayescore.hmm._model import PROBABILITIES, BaumWelch, Model
 from bayescore.hmm._queries import Queries
 from bayescore.hmm._start import guess_states, guess_transitions
-from bayescore.inference._em import Climb, best_of, restart, shortfall
+from bayescore.inference._em import Climb, best_of, keep_history, restart, warn_of
+from bayescore.inference._options import check_limits, given_priors, starting_values
 from bayescore.inference._starts import standardised, whitened
 
 _COMMON_DOC = """
@@ -102,8 +100,7 @@ class BaseHMM(Queries):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__doc__ and cls.__module__.startswith("bayescore."):
-            cls.__doc__ = cls.__doc__.rstrip() + "\n" + _COMMON_DOC
+        extend_docstring(cls, _COMMON_DOC)
 
     @abstractmethod
     def _pooled(self, data: Data, setting: Setting, given: Mapping[str, Any]) -> dict[str, Matrix]:
@@ -145,48 +142,24 @@ class BaseHMM(Queries):
             setattr(self, f"{name}_", np.array(values, order="C"))
         self._structure = {name: given[name].copy() for name in PROBABILITIES if name in given}
 
-    def _priors(self) -> dict[str, Any]:
-        check_choice("inference", self.inference, ("ml", "map", "variational"))
-        priors = {
-            name: value
-            for name, value in vars(self).items()
-            if name.endswith(("_prior", "_weight")) and value is not None
-        }
-        if priors and self.inference == "ml":
-            raise ValueError(
-                f"{next(iter(priors))} is set, but inference='ml' uses no prior. "
-                "Choose inference='map' or 'variational'."
-            )
-        return priors
-
     def _check_options(self) -> None:
         n_states = check_count("n_components", self.n_components)
         require_memory(12 * n_states**2, f"A chain of {n_states:,} states", "Lower n_components.")
+        check_choice("inference", self.inference, ("ml", "map", "variational"))
         check_count("n_init", self.n_init)
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol, zero=True)
-        check_choice("warm_start", self.warm_start, (True, False))
+        check_limits(self)
         count_workers(self.n_jobs)
 
     def _plan(self, data: Data, warm: bool) -> tuple[Setting, dict[str, Matrix], dict[str, Matrix]]:
         """How to learn, the parameters to start from, and those of them that the user gave."""
         n_states, suffix = self.n_components, "_" if warm else "_init"
-        given = {name: getattr(self, name + suffix) for name in self._names()}
-        given = {name: values for name, values in given.items() if values is not None}
-        for name in self._fixed():
-            if (values := getattr(self, f"{name}_init")) is not None:
-                given[name] = values
-            elif name not in given:
-                raise ValueError(
-                    f"fixed lists {name!r}, so give its value as {name}_init, or keep a model's "
-                    "present one with warm_start=True."
-                )
+        given = starting_values(self, self._names(), warm)
         self._check_values(data, None)
         if not data.n_observed:
             raise ValueError(
                 "X has no value to learn from: every row is missing or lacks its lags."
             )
-        setting = Setting(self.inference, self._fixed(), self._priors(), **self._summary(data))
+        setting = Setting(self.inference, self._fixed(), given_priors(self), **self._summary(data))
         pooled = self._pooled(data, setting, given) | {
             "startprob": np.full(n_states, 1 / n_states),
             "transmat": 0.5 * np.eye(n_states) + 0.5 / n_states,
@@ -326,44 +299,37 @@ class BaseHMM(Queries):
             self._adopt(best.learner.model, setting.structure)
             self._record(best, data)
             self.data_fingerprint_, self._shared_fingerprint = fingerprint(), shared()
-        for message, category in self._cautions(best):
-            warnings.warn(f"{type(self).__name__} {message}", category, stacklevel=2)
+        warn_of(self, best, self._cautions(best))
         return self
 
     sample_posterior = sample_posterior
 
     def _record(self, run: Climb, data: Data) -> None:
         model = run.learner.model
-        self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
-        self.converged_ = run.converged
+        keep_history(self, run)
         self.log_evidence_, self.evidence_kind_ = run.value, "lower bound"
         self.posterior_std_ = model.posterior_std() if self.inference == "variational" else None
         if self.inference != "variational":
             self.log_evidence_ -= model.penalty() + model.n_free() * math.log(data.n_observed) / 2
             self.evidence_kind_ = "BIC"
 
-    def _cautions(self, run: Climb) -> Iterator[tuple[str, type[Warning]]]:
-        if message := shortfall(run, self.tol, self.max_iter):
-            yield message, ConvergenceWarning
+    def _cautions(self, run: Climb) -> Iterator[str]:
         rows = run.statistics.start_counts + run.statistics.transition_counts.sum(axis=0)
         # Variational Bayes empties the states that it does not need, by design.
         if self.inference != "variational" and len(empty := np.flatnonzero(rows < 1e-6)):
             yield (
                 f"has no rows in {', '.join(f'state {k}' for k in empty)}, so the data say nothing "
-                "of the values there. Use fewer states, or other starting values.",
-                UserWarning,
+                "of the values there. Use fewer states, or other starting values."
             )
         elif self.inference != "variational" and set(self._EMISSIONS) - set(self._fixed()):
             for k in self._twins(run.learner.model.parameters(), self._EMISSIONS)[:1]:
                 yield (
                     f"has the same emissions in state {k} as in an earlier one, and EM cannot part "
-                    "them. Use fewer states, or starting values that differ.",
-                    UserWarning,
+                    "them. Use fewer states, or starting values that differ."
                 )
         if run.learner.model.family.floored:
             yield (
                 "reached the variance floor: a state has collapsed onto repeated values, or "
                 "columns are constant or collinear. The likelihood then depends on variance_floor. "
-                "Use fewer states or inference='map', or lower the floor if the noise is so small.",
-                UserWarning,
+                "Use fewer states or inference='map', or lower the floor if the noise is so small."
             )

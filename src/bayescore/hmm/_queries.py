@@ -25,6 +25,7 @@ from bayescore.distributions._family import Family, Setting, shaped
 from bayescore.hmm._data import Data, check_covariates, check_known_states
 from bayescore.hmm._model import Model
 from bayescore.hmm._online import Forecast, OnlineFilter, simulate
+from bayescore.inference._options import fixed_names
 from bayescore.inference._passes import BestPath, Passes
 from bayescore.inference._sequences import ImpossibleSequenceError, Sequences, sequence_ends
 from bayescore.inference._views import as_matrix
@@ -56,11 +57,7 @@ class Queries(BaseEstimator, ABC):
         return "startprob", "transmat", *self._EMISSIONS
 
     def _fixed(self) -> list[str]:
-        several = isinstance(self.fixed, list | tuple | set | frozenset | np.ndarray)
-        names = list(self.fixed) if several else [] if self.fixed is None else [self.fixed]
-        if any(name not in self._names() for name in names):
-            raise ValueError(f"fixed must list names among {self._names()}; got {self.fixed!r}.")
-        return names
+        return fixed_names(self.fixed, self._names())
 
     def _model(self, parameters: Mapping[str, Any], setting: Setting) -> Model:
         n = check_count("n_components", self.n_components)

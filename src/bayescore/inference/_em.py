@@ -1,12 +1,16 @@
 """The EM loop, for any model whose E step gives an objective and statistics."""
 
 import math
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import Any, Protocol, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.checkpoint import checkpointing
 from bayescore._core.cluster import cluster_for_jobs
@@ -174,3 +178,17 @@ def shortfall(run: Climb, tol: float, max_iter: int) -> str | None:
     return (
         f"stopped before a step gained less than tol={tol}. Raise max_iter (now {max_iter}) or tol."
     )
+
+
+def keep_history(estimator: Any, run: Climb) -> None:
+    estimator.history_, estimator.n_iter_ = np.array(run.history), len(run.history) - 1
+    estimator.converged_ = run.converged
+
+
+def warn_of(estimator: Any, run: Climb, cautions: Iterable[str] = (), stacklevel: int = 2) -> None:
+    """Warn of a run's ``shortfall``, and of each caution. All follow the estimator's name."""
+    name = type(estimator).__name__
+    if reason := shortfall(run, estimator.tol, estimator.max_iter):
+        warnings.warn(f"{name} {reason}", ConvergenceWarning, stacklevel=stacklevel + 1)
+    for caution in cautions:
+        warnings.warn(f"{name} {caution}", UserWarning, stacklevel=stacklevel + 1)

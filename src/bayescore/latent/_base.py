@@ -24,7 +24,7 @@ from bayescore._core.validation import (
     generator_for,
 )
 from bayescore._core.workers import workers
-from bayescore.inference._em import Climb
+from bayescore.inference._em import Climb, keep_history
 from bayescore.latent._table import Table
 
 
@@ -118,8 +118,7 @@ class LatentTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _record(self, run: Climb, table: Table, *, bound: bool = False) -> None:
         """Keep the history and the evidence of a run whose objective is in the user's units."""
-        self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
-        self.converged_ = run.converged
+        keep_history(self, run)
         self.log_evidence_, self.evidence_kind_ = run.value, "lower bound" if bound else "BIC"
         if not bound:
             self.log_evidence_ -= self._n_free() * math.log(table.useful_weight) / 2

@@ -1,13 +1,11 @@
 """Mixtures of factor analysers."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, as_fitted
@@ -21,12 +19,12 @@ from bayescore._core.validation import (
     as_generator,
     check_choice,
     check_count,
-    check_number,
 )
 from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Setting, shaped
-from bayescore.inference._em import Climb, best_of, shortfall
+from bayescore.inference._em import Climb, best_of, warn_of
+from bayescore.inference._options import check_limits, given_priors
 from bayescore.latent._analyzers import Analyzers, assign, first_labels, first_parts
 from bayescore.latent._base import LatentTransformer, check_floor
 from bayescore.latent._factors import Factors, Posterior, factor_std
@@ -108,18 +106,13 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
     verbose: bool = False
 
     def _check_options(self) -> None:
-        for name in ("n_components", "n_init", "max_iter"):
+        for name in ("n_components", "n_init"):
             check_count(name, getattr(self, name))
         check_count("n_factors", self.n_factors, 0)
         check_choice("noise_type", self.noise_type, ("tied", "diag"))
         check_choice("inference", self.inference, ("ml", "variational"))
         check_floor(self.variance_floor)
-        check_number("tol", self.tol, zero=True)
-        check_choice("warm_start", self.warm_start, (True, False))
-        if self.weights_prior is not None and self.inference == "ml":
-            raise ValueError(
-                "weights_prior is set, but inference='ml' uses no prior. Choose 'variational'."
-            )
+        check_limits(self)
 
     def _require_room(self, table: Table, n_components: int, n_factors: int) -> None:
         d, rows, size = table.n_columns, table.block_rows, (n_factors + 1) ** 2
@@ -150,7 +143,7 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
             values = shaped("weights_init", self.weights_init, (n,))
             if not as_distributions("weights_init", values, 1).all():
                 raise ValueError("weights_init has a zero. Lower n_components instead.")
-        priors = {} if self.weights_prior is None else {"weights_prior": self.weights_prior}
+        priors = given_priors(self, "'variational'")
         return Probabilities("weights", values, Setting(self.inference, (), priors))
 
     def _starts(self, table: Table, pool: Workers) -> Iterator[list[Factors]]:
@@ -218,11 +211,7 @@ class MixtureOfFactorAnalyzers(LatentTransformer):
             self._record(run, table, bound=self.inference == "variational")
             self.data_fingerprint_ = table.source.fingerprint()
             self._shared_fingerprint = table.source.shared_fingerprint()
-        name = type(self).__name__
-        if reason := shortfall(run, self.tol, self.max_iter):
-            warnings.warn(f"{name} {reason}", ConvergenceWarning, stacklevel=2)
-        for message in self._cautions(run.learner):
-            warnings.warn(f"{name} {message}", UserWarning, stacklevel=2)
+        warn_of(self, run, self._cautions(run.learner))
         return self
 
     def _cautions(self, found: Analyzers) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """What a fitted model of one low-rank Gaussian can do, and the steps that all their fits share."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -8,22 +7,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, extend_docstring
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.validation import (
     Seed,
     as_generator,
-    check_choice,
-    check_count,
-    check_number,
 )
 from bayescore._core.workers import Workers, count_workers, workers
-from bayescore.inference._em import Climb, shortfall
+from bayescore.inference._em import Climb, warn_of
+from bayescore.inference._options import check_limits
 from bayescore.latent._base import LatentTransformer
 from bayescore.latent._factors import Factors, factor_std
 from bayescore.latent._table import Table
@@ -62,8 +58,7 @@ class FactorModel(LatentTransformer):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__doc__ and cls.__module__.startswith("bayescore."):
-            cls.__doc__ = cls.__doc__.rstrip() + "\n" + _COMMON_DOC
+        extend_docstring(cls, _COMMON_DOC)
 
     @abstractmethod
     def _learn(
@@ -91,9 +86,7 @@ class FactorModel(LatentTransformer):
         sample_weight : array of shape (n_rows,), optional
             How many times each row was seen.
         """
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol, zero=True)
-        check_choice("warm_start", self.warm_start, (True, False))
+        check_limits(self)
         if not isinstance(self.random_state, np.random.RandomState):
             as_generator(self.random_state)  # an unusable seed fails now, and not in sample
         warm = self._point() if self.warm_start and hasattr(self, "components_") else None
@@ -103,11 +96,7 @@ class FactorModel(LatentTransformer):
             shared = pool.later(lambda: table.source.shared_fingerprint(pool))
             run = self._learn(table, warm, pool, progress)
             self.data_fingerprint_, self._shared_fingerprint = fingerprint(), shared()
-        name = type(self).__name__
-        if reason := shortfall(run, self.tol, self.max_iter):
-            warnings.warn(f"{name} {reason}", ConvergenceWarning, stacklevel=2)
-        for message in self._cautions(run, table):
-            warnings.warn(f"{name} {message}", UserWarning, stacklevel=2)
+        warn_of(self, run, self._cautions(run, table))
         return self
 
     def _require_room(self, table: Table, n_factors: int) -> None:

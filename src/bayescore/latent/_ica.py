@@ -1,14 +1,12 @@
 """Independent component analysis by maximum likelihood."""
 
 import math
-import warnings
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing
@@ -19,12 +17,12 @@ from bayescore._core.validation import (
     as_generator,
     check_choice,
     check_count,
-    check_number,
     place,
 )
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions._family import shaped
-from bayescore.inference._em import Climb, best_of, shortfall
+from bayescore.inference._em import Climb, best_of, warn_of
+from bayescore.inference._options import check_limits
 from bayescore.latent import _sources as sources
 from bayescore.latent._base import LatentTransformer
 from bayescore.latent._principal import Principal, condensed, principal
@@ -227,9 +225,7 @@ class ICA(LatentTransformer):
         if self.n_components is not None:
             check_count("n_components, unless None,", self.n_components)
         check_count("n_init", self.n_init)
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol, zero=True)
-        check_choice("warm_start", self.warm_start, (True, False))
+        check_limits(self)
         check_choice("standardize", self.standardize, (True, False))
         choices, warm = self._choices(), self.warm_start and hasattr(self, "components_")
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
@@ -240,16 +236,11 @@ class ICA(LatentTransformer):
             run = self._learn(table, span, choices, pool, progress)
             self._record(run, table)
             self.data_fingerprint_, self._shared_fingerprint = fingerprint(), shared()
-        if reason := shortfall(run, self.tol, self.max_iter):
-            warnings.warn(f"ICA {reason}", ConvergenceWarning, stacklevel=2)
-        if floored:
-            warnings.warn(
-                f"ICA reached the variance floor: X has rank {self.n_components_}, so the "
-                "likelihood depends on the floor. Drop constant or collinear columns, or lower "
-                "n_components.",
-                UserWarning,
-                stacklevel=2,
-            )
+        floor = (
+            f"reached the variance floor: X has rank {self.n_components_}, so the likelihood "
+            "depends on the floor. Drop constant or collinear columns, or lower n_components."
+        )
+        warn_of(self, run, [floor] * floored)
         return self
 
     def _kinds(self) -> Indices:

@@ -1,7 +1,6 @@
 """The options that every finite mixture has, and fitting."""
 
 import math
-import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -9,10 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.arrays import Indices, Matrix, MaybeArray
-from bayescore._core.estimator import all_or_nothing
+from bayescore._core.estimator import all_or_nothing, extend_docstring
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.validation import (
@@ -25,7 +23,8 @@ from bayescore._core.validation import (
 )
 from bayescore._core.workers import Workers, count_workers, workers
 from bayescore.distributions._family import Columns, Setting, shaped
-from bayescore.inference._em import Climb, best_of, shortfall
+from bayescore.inference._em import Climb, best_of, keep_history, warn_of
+from bayescore.inference._options import check_limits, given_priors, starting_values
 from bayescore.inference._responsibilities import Mixture, MixtureLearner, Totals
 from bayescore.inference._starts import cluster, standardised
 from bayescore.inference._table import Table
@@ -97,8 +96,7 @@ class BaseMixture(Queries):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__doc__ and cls.__module__.startswith("bayescore."):
-            cls.__doc__ = cls.__doc__.rstrip() + "\n" + _COMMON_DOC
+        extend_docstring(cls, _COMMON_DOC)
 
     @abstractmethod
     def _pooled(self, table: Table, setting: Setting, given: Mapping[str, Any]) -> Parameters:
@@ -126,45 +124,21 @@ class BaseMixture(Queries):
         names = [name for name in ("weights", "probabilities") if name in structure]
         self._structure = {name: structure[name].copy() for name in names}
 
-    def _priors(self) -> dict[str, Any]:
-        priors = {
-            name: value
-            for name, value in vars(self).items()
-            if name.endswith(("_prior", "_weight")) and value is not None
-        }
-        if priors and self.inference == "ml":
-            raise ValueError(
-                f"{next(iter(priors))} is set, but inference='ml' uses no prior. "
-                "Choose inference='map' or 'variational'."
-            )
-        return priors
-
     def _check_options(self) -> None:
         n = check_count("n_components", self.n_components)
         require_memory(40_000 * n + 4 * n**2, f"A mixture of {n:,}", "Lower n_components.")
         check_choice("inference", self.inference, ("ml", "map", "variational"))
         check_count("n_init", self.n_init)
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol, zero=True)
-        check_choice("warm_start", self.warm_start, (True, False))
+        check_limits(self)
         count_workers(self.n_jobs)
 
     def _plan(self, table: Table, warm: bool) -> tuple[Setting, Parameters, Parameters]:
         """How to learn, parameters that suit all the data, and the starting values given."""
         suffix = "_" if warm else "_init"
-        given = {name: getattr(self, name + suffix) for name in self._names()}
-        given = {name: values for name, values in given.items() if values is not None}
+        given = starting_values(self, self._names(), warm)
         size, shape = 24 * self.n_components * table.n_columns, f"{table.n_columns:,} columns"
         require_memory(size, f"A mixture over {shape}", "Lower n_components, or drop columns.")
-        for name in self._fixed():
-            if (values := getattr(self, f"{name}_init")) is not None:
-                given[name] = values
-            elif name not in given:
-                raise ValueError(
-                    f"fixed lists {name!r}, so give its value as {name}_init, or keep a model's "
-                    "present one with warm_start=True."
-                )
-        setting = Setting(self.inference, self._fixed(), self._priors(), **self._summary(table))
+        setting = Setting(self.inference, self._fixed(), given_priors(self), **self._summary(table))
         pooled = self._pooled(table, setting, given)
         pooled["weights"] = np.full(self.n_components, 1 / self.n_components)
         given = {name: shaped(name + suffix, given[name], pooled[name].shape) for name in given}
@@ -243,8 +217,7 @@ class BaseMixture(Queries):
                     self.log_evidence_, self.evidence_kind_ = best.value - cost, "BIC"
                 self.data_fingerprint_: str | None = fingerprint()
                 self._shared_fingerprint = shared()
-        for message, category in self._cautions(best):
-            warnings.warn(f"{type(self).__name__} {message}", category, stacklevel=3)
+        warn_of(self, best, self._cautions(best), stacklevel=3)
 
     def fit(self, X: ArrayLike, y: None = None, sample_weight: MaybeArray = None) -> Self:
         """Learn the parameters by EM, and keep the best of the starts.
@@ -290,7 +263,7 @@ class BaseMixture(Queries):
                 return self
             summary = memory["summary"] | {"structure": self._zeros()}
             summary["columns"] = summary["columns"] and Columns(*summary["columns"])
-            setting = Setting(self.inference, self._fixed(), self._priors(), **summary)
+            setting = Setting(self.inference, self._fixed(), given_priors(self), **summary)
             model = self._model(self._parameters(), setting)
             self._check_values(table, model.family)
             table, family = table.informative(), model.family
@@ -318,8 +291,8 @@ class BaseMixture(Queries):
     def _keep(self, run: Climb, setting: Setting, table: Table) -> None:
         model, totals = run.learner.model, run.statistics
         self._adopt(model, setting.structure)
-        self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
-        self.converged_, variational = run.converged, self.inference == "variational"
+        keep_history(self, run)
+        variational = self.inference == "variational"
         self.lower_bound_ = run.value / (1 if variational else table.total_weight)
         self.posterior_std_ = model.posterior_std() if variational else None
         columns = setting.columns and list(setting.columns)
@@ -330,22 +303,18 @@ class BaseMixture(Queries):
             "summary": {"columns": columns} | scales,
         }
 
-    def _cautions(self, run: Climb) -> Iterator[tuple[str, type[Warning]]]:
-        if message := shortfall(run, self.tol, self.max_iter):
-            yield message, ConvergenceWarning
+    def _cautions(self, run: Climb) -> Iterator[str]:
         counts = run.statistics.counts
         empty = np.flatnonzero(counts < 1e-6 * counts.sum() / run.learner.table.n_rows)
         # Variational Bayes empties the components that it does not need, by design.
         if self.inference != "variational" and len(empty):
             yield (
                 f"has no rows in {', '.join(f'component {k}' for k in empty)}, so the data say "
-                "nothing of the values there. Use fewer components, or other starting values.",
-                UserWarning,
+                "nothing of the values there. Use fewer components, or other starting values."
             )
         if run.learner.model.family.floored:
             yield (
                 "reached the variance floor: a component has collapsed onto repeated values, or "
                 "columns are constant or collinear. The likelihood then depends on variance_floor. "
-                "Use fewer components or inference='map', or lower the floor.",
-                UserWarning,
+                "Use fewer components or inference='map', or lower the floor."
             )

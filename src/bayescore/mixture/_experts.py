@@ -1,7 +1,6 @@
 """Linear regressions among which a softmax of the inputs chooses."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
@@ -11,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,7 +33,7 @@ from bayescore.distributions import Predictive
 from bayescore.distributions._family import Setting
 from bayescore.distributions._mixture_predictive import MixturePredictive, choose
 from bayescore.distributions._moments import summarise
-from bayescore.inference._em import Climb, best_of, shortfall
+from bayescore.inference._em import Climb, best_of, keep_history, warn_of
 from bayescore.inference._table import Table
 from bayescore.mixture._bulk import require_near, tamed
 from bayescore.mixture._expert_learning import (
@@ -114,14 +112,14 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
         self.noise_variance_, self.gate_coef_ = found["covars"][:, 0], gate[1:].T / self._units
         self.gate_intercept_ = gate[0] - self.gate_coef_ @ self._origin
         self.weights_ = rows.weight @ run.statistics[1]() / n
-        self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
+        keep_history(self, run)
         # A constant or repeated column adds no parameter.
         gram = run.learner.design.X.T @ run.learner.design.X
         lengths = np.sqrt(np.maximum(gram.diagonal(), 1.0))
         k, d = len(gate.T), np.linalg.matrix_rank(gram / lengths / lengths[:, None], 1e-12)
         cost = run.learner.penalty() + (k * (d + 1) + (k - 1) * d) * math.log(n) / 2
         self.log_evidence_, self.evidence_kind_ = float(run.value - cost), "BIC"
-        self.converged_, self.data_fingerprint_ = run.converged, rows.fingerprint()
+        self.data_fingerprint_ = rows.fingerprint()
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: MaybeArray = None) -> Self:
         """Learn by EM, and keep the best of the starts. A row whose y is NaN is left out."""
@@ -143,23 +141,20 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
             limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter, "n_values": n}
             best = best_of(self._starts(rows, pool), progress=progress, **limits)
             self._keep(best, rows)
-        if message := shortfall(best, self.tol, self.max_iter):
-            warnings.warn(f"MixtureOfExperts {message}", ConvergenceWarning, stacklevel=2)
-        if len(idle := np.flatnonzero(self.weights_ * len(rows) < 0.5)):
-            warnings.warn(
-                f"MixtureOfExperts has no rows in expert {idle[0]}, so the data say nothing of "
-                "the values there. Lower n_components.",
-                UserWarning,
-                stacklevel=2,
-            )
-        if best.learner.experts.floored:
-            warnings.warn(
-                "MixtureOfExperts reached variance_floor: an expert fits its rows exactly. "
-                "Use fewer experts or inference='map', or lower the floor.",
-                UserWarning,
-                stacklevel=2,
-            )
+        warn_of(self, best, self._cautions(best))
         return self
+
+    def _cautions(self, run: Climb) -> Iterator[str]:
+        if len(idle := np.flatnonzero(self.weights_ * len(run.learner.rows) < 0.5)):
+            yield (
+                f"has no rows in expert {idle[0]}, so the data say nothing of the values there. "
+                "Lower n_components."
+            )
+        if run.learner.experts.floored:
+            yield (
+                "reached variance_floor: an expert fits its rows exactly. Use fewer experts or "
+                "inference='map', or lower the floor."
+            )
 
     def _inputs(self, X: ArrayLike) -> Matrix:
         check_is_fitted(self)

@@ -26,6 +26,7 @@ from bayescore.distributions import Predictive
 from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Block, Family, Setting, shaped
 from bayescore.distributions._mixture_predictive import MixturePredictive
+from bayescore.inference._options import fixed_names
 from bayescore.inference._responsibilities import Assigned, Mixture, require_possible
 from bayescore.inference._sparse_table import check_sparse_table
 from bayescore.inference._table import Table, check_table
@@ -56,11 +57,7 @@ class Queries(DensityMixin, Estimator, ABC):
         return "weights", *self._PARAMETERS
 
     def _fixed(self) -> list[str]:
-        several = isinstance(self.fixed, list | tuple | set | frozenset | np.ndarray)
-        names = list(self.fixed) if several else [] if self.fixed is None else [self.fixed]
-        if any(name not in self._names() for name in names):
-            raise ValueError(f"fixed must list names among {self._names()}; got {self.fixed!r}.")
-        return names
+        return fixed_names(self.fixed, self._names())
 
     def _model(self, parameters: Mapping[str, Any], setting: Setting) -> Mixture:
         shape = (check_count("n_components", self.n_components),)

@@ -1,14 +1,12 @@
 """The linear Gaussian state-space model."""
 
 import math
-import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
 
 from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.estimator import all_or_nothing
@@ -18,7 +16,8 @@ from bayescore._core.rows import column_names
 from bayescore._core.validation import Seed, check_choice, check_count, check_number, column_label
 from bayescore._core.workers import Workers, blocks, workers
 from bayescore.distributions._moments import summarise
-from bayescore.inference._em import best_of, shortfall
+from bayescore.inference._em import best_of, keep_history, warn_of
+from bayescore.inference._options import check_limits, fixed_names, starting_values
 from bayescore.statespace._freedom import count_free
 from bayescore.statespace._learning import EQUATIONS, Learner
 from bayescore.statespace._queries import Queries
@@ -131,22 +130,9 @@ class LinearGaussianSSM(Queries):
             setattr(self, f"{name}_", system.parameters.get(name))
         self.n_features_in_ = system.n_columns
 
-    def _given(self, warm: bool) -> tuple[list[str], dict[str, Any]]:
-        """The parameters that are fixed, and each one's starting value or None."""
-        listed = isinstance(self.fixed, Collection) and not isinstance(self.fixed, str)
-        fixed: list[Any] = list(self.fixed) if listed else [self.fixed]
-        if any(name not in tuple(AXES) for name in fixed):
-            raise ValueError(f"fixed must list names among {tuple(AXES)}; got {self.fixed!r}.")
-        values = {name: getattr(self, name + ("_" if warm else "_init")) for name in AXES}
-        for name in fixed:
-            if (value := getattr(self, f"{name}_init")) is not None:
-                values[name] = value
-            elif values[name] is None and name in REQUIRED:
-                raise ValueError(f"fixed lists {name!r}, so give its value as {name}_init.")
-        return fixed, values
-
     def _starts(self, data: Data, warm: bool, names: Any, pool: Workers) -> Iterator[Learner]:
-        fixed, values = self._given(warm)
+        fixed = fixed_names(self.fixed, AXES)
+        values = starting_values(self, AXES, warm, optional=AXES.keys() - REQUIRED)
         p, k = data.values.shape[1], data.covariates.shape[1]
         sizes = {"p": p, "k": k}
         if self.n_components is not None:
@@ -214,32 +200,27 @@ class LinearGaussianSSM(Queries):
         that are stacked in it, and ``covariates`` has the known inputs at each row.
         """
         refuse_target(y)
-        max_iter, tol = check_count("max_iter", self.max_iter), self.tol
         check_count("n_init", self.n_init)
-        check_number("tol", tol, zero=True)
-        check_choice("warm_start", self.warm_start, (True, False))
+        check_limits(self)
         warm = self.warm_start and self.__sklearn_is_fitted__()
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             if not warm:
                 forget_names(self)
             data = self._checked(self._system() if warm else None, X, lengths, covariates)
             keep_names(self, X, covariates)
-            limits = {"max_iter": max_iter, "n_values": data.values.size}
+            limits = {"max_iter": self.max_iter, "n_values": data.values.size}
             starts = self._starts(data, warm, column_names(X), pool)
-            run = best_of(starts, tol=tol, progress=progress, **limits)
+            run = best_of(starts, tol=self.tol, progress=progress, **limits)
             self._adopt(run.learner.system)
-            self.history_, self.n_iter_ = np.array(run.history), len(run.history) - 1
-            self.converged_, self.data_fingerprint_ = run.converged, data.fingerprint()
+            keep_history(self, run)
+            self.data_fingerprint_ = data.fingerprint()
             self._shared_fingerprint = data.shared_fingerprint()
             n_free, n_observed = count_free(run.learner), run.statistics[1].weight[0, 0]
             self.log_evidence_ = run.value - n_free * math.log(n_observed) / 2
             self.evidence_kind_ = "BIC" if n_free else "exact"
-        if message := shortfall(run, tol, max_iter):
-            warnings.warn(f"{type(self).__name__} {message}", ConvergenceWarning, stacklevel=2)
-        if run.learner.floored:
-            warnings.warn(
-                f"{type(self).__name__} reached the variance floor: the states explain some "
-                "column exactly, and the likelihood depends on variance_floor.",
-                stacklevel=2,
-            )
+        floor = (
+            "reached the variance floor: the states explain some column exactly, and the "
+            "likelihood depends on variance_floor."
+        )
+        warn_of(self, run, [floor] * run.learner.floored)
         return self
