@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.columns import one_column
+from bayescore._core.estimator import Estimator, as_fitted, require_fitted_options
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import column_names, record_columns
 from bayescore._core.stored import Stored
@@ -34,11 +34,13 @@ from bayescore.inference._views import as_matrix
 _CHECKED: WeakKeyDictionary[Any, tuple[Any, Model]] = WeakKeyDictionary()
 
 
-class Queries(BaseEstimator, ABC):
+class Queries(Estimator, ABC):
     """The fitted attributes are the model: they are read at every call."""
 
     #: The emissions' parameters. The first is the one that tells the states apart.
     _EMISSIONS: ClassVar[tuple[str, ...]]
+    _SHAPING = "n_components", "covariance_type", "n_mix", "n_lags", "n_symbols"
+    _READ_AFTER_FIT = *_SHAPING, "fixed"
     n_components: int
     n_jobs: int | None
     fixed: Any
@@ -78,6 +80,7 @@ class Queries(BaseEstimator, ABC):
     def _fitted_model(self) -> Model:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+        require_fitted_options(self, *self._SHAPING)
         arrays = {name: as_floats(f"{name}_", getattr(self, f"{name}_")) for name in self._names()}
         options = [
             value for value in vars(self).values() if isinstance(value, int | str | np.integer)
@@ -329,7 +332,7 @@ class Queries(BaseEstimator, ABC):
     def _penalised(
         self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
     ) -> tuple[float, int, int]:
-        setting = Setting(fixed=self._fixed(), structure=self._zeros())
+        setting = Setting(fixed=as_fitted(self)._fixed(), structure=self._zeros())
         model = self._model(self._fitted_model().parameters(), setting)
         data = self._checked(model, X, y, lengths, covariates)
         deviance = -2 * self._log_likelihood(self._fitted_model(), data)
