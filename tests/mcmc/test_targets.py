@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bayescore import evidence, mcmc
-from bayescore.mcmc._target import Posterior
+from bayescore.mcmc._target import PLAIN, Posterior
 from bayescore.mcmc.targets import GLM
 from oracles import central_differences
 
@@ -76,3 +76,15 @@ def test_a_gaussian_model_on_a_raw_frame_has_its_exact_posterior():
 def test_bad_input_gets_a_clear_error(change, message):
     with pytest.raises(ValueError, match=message):
         GLM(**{"X": np.eye(2), "y": [0, 1], "prior_variance": 1} | change)
+
+
+@pytest.mark.parametrize("n_rows", [1, 33, 1100])
+def test_the_logit_keeps_its_digits_for_predictors_of_any_size(n_rows):
+    """Moderate ones take a shorter path, which a product of many poor fits must leave."""
+    generator = np.random.default_rng(0)
+    slopes = np.outer([-1, 1], np.r_[np.geomspace(1e-9, 1e300, 60), 3:12, 690:720:3]).reshape(-1, 1)
+    for x in (generator.uniform(-1, 1, n_rows), generator.uniform(0.9, 1, n_rows)):
+        target = GLM(x[:, None], np.ones(n_rows), prior_variance=1)
+        found = Posterior(target._parts()["log_likelihood"], 1).density().evaluate(slopes)
+        expected = special.log_expit(slopes * x).sum(axis=1)
+        assert_allclose(found[:, PLAIN], expected, rtol=3e-15, atol=1e-15 * n_rows**0.5 + 2e-15)

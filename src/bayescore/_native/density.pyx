@@ -163,7 +163,7 @@ cdef class Density:
     """
 
     cdef Evaluator evaluator
-    cdef Function prior, likelihood, gradient
+    cdef Function prior, likelihood, gradient, ceiling
     cdef const double[::1] low, high
     cdef double[:, ::1] reference, work
     cdef double[::1] steps, x, values
@@ -188,7 +188,7 @@ cdef class Density:
         self.low, self.high, self.transform = low, high, transform
         self.bounded = np.isfinite([low, high]).any()
         self.work, self.steps = np.empty((5, self.size + 16))[1:], np.full(self.size, 1e-5)
-        self.evaluator = Evaluator(_evaluate, <void*>self, self.size)
+        self.evaluator = Evaluator(_evaluate, <void*>self, self.size, NULL)
         self._reserve(1)
 
     cdef int _reserve(self, Py_ssize_t count) except -1:
@@ -205,6 +205,12 @@ cdef class Density:
         rows = np.array([mean, 1 / std, -np.log(std) - log(2 * M_PI) / 2], np.float64)
         require(rows.shape == (3, self.size), "one mean and one spread a value are needed")
         self.reference, self.has_reference = rows, True
+
+    def set_ceiling(self, Function ceiling not None):
+        """A C function that is never below log prior + log likelihood, and is far quicker."""
+        require(ceiling.kind == JOINT and ceiling.x.shape[0] == self.size,
+                "a ceiling must be a C function of as many values")
+        self.ceiling, self.evaluator.ceiling = ceiling, _ceiling
 
     def set_steps(self, steps):
         """The steps of the central differences that stand in for a missing gradient."""
@@ -225,6 +231,14 @@ cdef class Density:
             elif not (self.low[j] <= x[j] <= self.high[j] and fabs(x[j]) < INFINITY):
                 total = -INFINITY
         return total if total < INFINITY else -INFINITY
+
+    cdef inline double _most(self, const double* z) noexcept nogil:
+        cdef double log_jacobian = 0.0
+        if self.bounded:
+            log_jacobian, z = self._place(z, &self.x[0]), &self.x[0]
+        return log_jacobian + (<Joint>self.ceiling.pointer)(
+            self.size, <double*>z, NULL, self.ceiling.context
+        )
 
     cdef int _refuse(self, Function part, Py_ssize_t i) except -1:
         # Apart from its caller, which would otherwise take the GIL at every call to tidy up.
@@ -354,3 +368,7 @@ cdef int _evaluate(
     bint strict,
 ) except -1 nogil:
     return (<Density>owner).run(count, points, parts, gradient, strict)
+
+
+cdef double _ceiling(void* owner, const double* point) noexcept nogil:
+    return (<Density>owner)._most(point)

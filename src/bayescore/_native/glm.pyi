@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 _Array = NDArray[np.float64]
 
 LINKS: dict[str, int]
+WIDEST: int
 
 class Likelihood:
     capsule: Any
@@ -16,3 +17,15 @@ class Likelihood:
 class GaussianPrior:
     capsule: Any
     def __init__(self, mean: _Array, variance: _Array) -> None: ...
+
+class Ceiling:
+    capsule: Any
+    def __init__(
+        self,
+        centre: _Array,
+        root: _Array,
+        height: float,
+        slope: _Array,
+        cubic: _Array,
+        weights: _Array,
+    ) -> None: ...

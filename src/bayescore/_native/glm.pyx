@@ -1,4 +1,4 @@
-"""Log likelihoods of generalised linear models, and a Gaussian log prior, with their gradients.
+"""A generalised linear model's log likelihood and log prior, with gradients, and their ceiling.
 
 Each is a C function in a capsule, which is valid while its object lives. Threads may share one.
 """
@@ -6,21 +6,24 @@ Each is a C function in a capsule, which is valid while its object lives. Thread
 import numpy as np
 
 from cpython.pycapsule cimport PyCapsule_New, PyCapsule_SetContext
-from libc.math cimport M_PI, M_SQRT1_2, NAN, erfc, exp, log, sqrt
+from libc.math cimport M_PI, M_SQRT1_2, NAN, erfc, exp, fabs, log, sqrt
 from libc.string cimport memset
 
 from bayescore._native.layout cimport require
 from bayescore._native.simd cimport (
-    LANES, vabs, vec, vexp, vexp_each, vload, vlog, vmin, vsplat, vstore, vsum, vwhere_less,
+    ALL_LANES, LANES, vabs, vec, vexp, vexp_each, vexp_ratio, vless, vload, vlog, vmin, vsplat,
+    vstore, vsum, vwhere_less,
 )
 
 cdef enum Link:
     LOGIT, PROBIT, POISSON, GAUSSIAN
 
 cdef enum:
-    GROUP = 16  # rows whose predictors are summed in registers
+    GROUP = 8 * LANES  # rows whose predictors are summed in registers
     CHUNK = 512  # rows whose factors, each from 1 to 2, can be multiplied without overflow
+    MOST_VALUES = 64  # of a ceiling
 
+WIDEST = MOST_VALUES
 LINKS = {"logit": LOGIT, "probit": PROBIT, "poisson": POISSON, "gaussian": GAUSSIAN}
 
 # A group holds GROUP values of each column in turn. A binary row is negated if its target is 0.
@@ -28,6 +31,7 @@ cdef struct Table:
     const double* groups
     const double* offsets
     const double* targets
+    const double* extents  # the largest size in each column, and then among the offsets
     Py_ssize_t rows  # with padding that adds nothing
     Py_ssize_t columns
     Link link
@@ -92,6 +96,31 @@ cdef inline double _logit(double* u, Py_ssize_t rows, bint slopes) noexcept nogi
     return vsum(total - vlog(product))
 
 
+cdef inline bint _is_moderate(const Table* t, const double* x) noexcept nogil:
+    """Whether every predictor is sure to be within the range of exp."""
+    cdef double most = t.extents[t.columns]
+    cdef Py_ssize_t j
+    for j in range(t.columns):
+        most += t.extents[j] * fabs(x[j])
+    return most < 700
+
+
+cdef inline double _moderate_logit(double* u, Py_ssize_t rows) noexcept nogil:
+    """-log Π (1 + exp(-u)), unless the fit is so poor that the product nears overflow."""
+    cdef vec product = vsplat(1.0), divisor = product
+    cdef vec above[2]
+    cdef vec below[2]
+    cdef Py_ssize_t i, q
+    for i in range(rows // (2 * LANES)):
+        for q in range(2):
+            vexp_ratio(-vload(u + (2 * i + q) * LANES), &above[q], &below[q])
+        product = product * ((above[0] + below[0]) * (above[1] + below[1]))
+        divisor = divisor * (below[0] * below[1])
+    if vless(product, vsplat(1e250)) != ALL_LANES:
+        return _logit(u, rows, False)
+    return -vsum(vlog(product / divisor))
+
+
 cdef inline double _probit(double* u, Py_ssize_t rows, bint slopes) noexcept nogil:
     cdef double total = 0.0, product = 1.0, value, chance, r
     cdef Py_ssize_t i
@@ -141,12 +170,15 @@ cdef double _log_likelihood(int size, double* x, double* gradient, void* context
     cdef Py_ssize_t first = 0, rows
     if size != t.columns:
         return NAN
+    cdef bint moderate = t.link == LOGIT and not gradient and _is_moderate(t, x)
     if gradient:
         memset(gradient, 0, size * sizeof(double))
     while first < t.rows:
         rows = min(CHUNK, t.rows - first)
         _predict(t.groups + first * size, t.offsets + first, rows, size, x, u)
-        if t.link == LOGIT:
+        if moderate:
+            total += _moderate_logit(u, rows)
+        elif t.link == LOGIT:
             total += _logit(u, rows, True) if gradient else _logit(u, rows, False)
         elif t.link == PROBIT:
             total += _probit(u, rows, gradient != NULL)
@@ -175,11 +207,12 @@ cdef class Likelihood:
         cdef Py_ssize_t rows = (n + GROUP - 1) // GROUP * GROUP
         require(0 < n == y.shape[0] == offset.shape[0] == factor.shape[0] and columns > 0,
                 "one target, offset and factor a row are needed")
-        memory = np.zeros(rows * (columns + 2) + 8)
+        memory = np.zeros(rows * (columns + 2) + columns + 9)
         self.buffers = memory = memory[-memory.ctypes.data % 64 // 8:]
         cdef double[::1] flat = memory
         cdef double* offsets = &flat[rows * columns]
         cdef double* targets = offsets + rows
+        cdef double* extents = targets + rows
         cdef Link kind = LINKS[link]
         cdef Py_ssize_t i, j
         with nogil:
@@ -187,9 +220,11 @@ cdef class Likelihood:
                 offsets[i], targets[i] = offset[i] * factor[i], y[i] * factor[i]
                 for j in range(columns):
                     flat[(i // GROUP * columns + j) * GROUP + i % GROUP] = X[i, j] * factor[i]
+                    extents[j] = max(extents[j], fabs(X[i, j] * factor[i]))
+                extents[columns] = max(extents[columns], fabs(offsets[i]))
             for i in range(n, rows):
-                offsets[i] = 0.0 if kind == GAUSSIAN else -1e3 if kind == POISSON else 1e3
-        self.table = Table(&flat[0], offsets, targets, rows, columns, kind, constant)
+                offsets[i] = 0.0 if kind == GAUSSIAN else -1e3 if kind == POISSON else 1e2
+        self.table = Table(&flat[0], offsets, targets, extents, rows, columns, kind, constant)
 
     @property
     def capsule(self):
@@ -223,3 +258,68 @@ cdef class GaussianPrior:
     @property
     def capsule(self):
         return _capsule(<void*>_log_prior, &self.packed[0])
+
+
+cdef double _ceiling(int size, double* x, double* gradient, void* context) noexcept nogil:
+    cdef const double* p = <const double*>context
+    if size != p[0] or gradient:
+        return NAN
+    cdef double v[MOST_VALUES]
+    cdef double height = p[1]
+    cdef const double* centre = p + 2
+    cdef vec total = vsplat(0.0), squares = total, weighted = total, own, outer, cube, line
+    cdef Py_ssize_t block, j, k, a, b
+    p = centre + size
+    for block in range((size + LANES - 1) // LANES):
+        own = vsplat(0.0)
+        for j in range(size):
+            own = vload(p + j * LANES) * (x[j] - centre[j]) + own
+        vstore(v + block * LANES, own)
+        p += size * LANES
+        squares, weighted = own * own + squares, own * own * vload(p) + weighted
+        outer = vload(p + LANES)
+        p += 2 * LANES
+        for j in range(block + 1):
+            for k in range(j + 1):
+                cube = vsplat(0.0)
+                for a in range(LANES):
+                    line = vsplat(0.0)
+                    for b in range(LANES):
+                        line = vload(p) * v[k * LANES + b] + line
+                        p += LANES
+                    cube = line * v[j * LANES + a] + cube
+                outer = outer + cube
+        total = outer * own + total
+    return height + vsum(total) + vsum(squares) * (vsum(weighted) - 0.5)
+
+
+cdef class Ceiling:
+    """height + slope·v + cubic·vvv + |v|² (weights·v² - 1/2), where v = root @ (x - centre)."""
+
+    cdef double[::1] packed
+
+    def __cinit__(self, centre, root, double height, slope, cubic, weights):
+        cdef Py_ssize_t size = len(centre), n_blocks = (size + LANES - 1) // LANES, block, j, k
+        require(
+            0 < size <= MOST_VALUES
+            and [np.shape(each) for each in (centre, slope, weights, root, cubic)]
+            == [(size,) * n for n in (1, 1, 1, 2, 3)],
+            "the terms do not fit the values",
+        )
+        root, slope, cubic, weights = [
+            np.pad(each, (0, n_blocks * LANES - size)) for each in (root, slope, cubic, weights)
+        ]
+        pieces = [[size, height], centre]
+        spans = [slice(j * LANES, (j + 1) * LANES) for j in range(n_blocks)]
+        for block, own in enumerate(spans):
+            pieces += [root[own, :size].T, weights[own], slope[own]]
+            # The cubic is symmetric, so one cube of it stands for its 1, 3 or 6 images.
+            for j in range(block + 1):
+                for k in range(j + 1):
+                    images = (1, 3, 6)[(block > j) + (j > k)]
+                    pieces.append(images * cubic[spans[j], spans[k], own])
+        self.packed = np.concatenate(pieces, axis=None)
+
+    @property
+    def capsule(self):
+        return _capsule(<void*>_ceiling, &self.packed[0])

@@ -34,6 +34,8 @@ cdef struct Evaluator:
     ) except -1 nogil
     void* owner
     Py_ssize_t size
+    # NULL, or a quick bound that is never below a point's BASE + TEMPERED. It may be NaN.
+    double (*ceiling)(void* owner, const double* point) noexcept nogil
 
 
 cdef inline Evaluator* evaluator_of(density) except NULL:

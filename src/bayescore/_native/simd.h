@@ -137,6 +137,18 @@ PRIMITIVE vec vexp(vec x, double floor) {
     return x;
 }
 
+/* exp(x) = above / below for |x| <= 700, with `below` within a fifth of 1. A product of these needs
+ * one division, and each takes half the work of vexp. It is Pade's [5/5] form of 2^r, |r| <= 1/2. */
+PRIMITIVE void vexp_ratio(vec x, vec *above, vec *below) {
+    const double c = 0.69314718055994530942, c2 = c * c, biased = ROUNDER + 1023.0;
+    vec twos = x * 1.44269504088896340736, shifted = twos + biased;
+    vec r = twos - (shifted - biased), s = r * r;
+    vec even = (s * (c2 * c2 / 1008) + c2 / 9) * s + 1.0;
+    vec odd = (s * (c2 * c2 * c / 30240) + c2 * c / 72) * s + c / 2;
+    *below = even - odd * r;
+    *above = (even + odd * r) * from_bits(to_bits(shifted) << 52);
+}
+
 /* log(x) for positive, normal, finite x. */
 PRIMITIVE vec vlog(vec x) {
     /* x = 2^e m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1) / (m + 1)). */

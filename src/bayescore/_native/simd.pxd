@@ -19,6 +19,7 @@ cdef extern from "simd.h" nogil:
     int vless(vec a, vec b)
     vec vexp(vec x, double floor)
     void vexp_each(vec* x, int n, double floor)
+    void vexp_ratio(vec x, vec* above, vec* below)
     vec vlog(vec x)
     vec vlog1p(vec x)
     vec vfraction(vec x)

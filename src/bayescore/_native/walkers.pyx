@@ -6,6 +6,9 @@ random numbers, so it does not matter which others it moves with.
 
 Row j of a walker's ``directions`` is a column of a root of its covariance. One row alone is the
 diagonal of such a root.
+
+If the density has a ceiling, a lone untempered walker refuses what the ceiling refuses, and does
+not ask the density. It draws the same random numbers either way, so its chain is the same.
 """
 
 import numpy as np
@@ -19,6 +22,7 @@ from bayescore._native.sampling cimport (
     random_standard_exponential, random_standard_normal, random_standard_uniform, stream_of,
     tempered,
 )
+from bayescore._native.simd cimport LANES, vec, vload, vstore
 
 cdef enum Move:
     JOINT, AXES, FITTED, SLICE, CUSTOM
@@ -45,7 +49,7 @@ cdef class Walkers:
     cdef object density, generators, proposal
     cdef Evaluator* target
     cdef Move move
-    cdef bint strict
+    cdef bint strict, screened
     cdef Py_ssize_t count, rungs, size
     cdef size_t[::1] streams
     cdef double[:, ::1] points, parts, scales, tallies, trials, trial_parts
@@ -78,8 +82,10 @@ cdef class Walkers:
         self.trials = np.empty((self.count + 16, self.size))[8:]
         self.trial_parts = np.empty((self.count + 8, PARTS))[4:]
         self.corrections = np.zeros(self.count + 16)[8:]
+        self.white = np.empty(self.size + 16)[8:]
+        self.screened = self.target.ceiling != NULL and self.count == 1 and self.betas[0] == 1
         if self.move == FITTED:
-            self.centres, self.white = state["centres"], np.empty(self.size + 16)[8:]
+            self.centres = state["centres"]
             require(np.shape(self.centres) == shapes[0], "each walker needs a centre")
             self.whiteners = np.ascontiguousarray(np.linalg.inv(self.directions).mT)
 
@@ -97,9 +103,29 @@ cdef class Walkers:
             for j in range(self.size):
                 trial[j] += length * direction[axis * self.size + j]
 
+    cdef inline void _stride(self, Py_ssize_t i, const double* start) noexcept nogil:
+        """Put a trial at ``start``, moved along every direction by its length in ``white``."""
+        cdef double* trial = &self.trials[i, 0]
+        cdef const double* directions = &self.directions[i, 0, 0]
+        cdef const double* lengths = &self.white[0]
+        cdef Py_ssize_t size = self.size, block, first, j
+        cdef vec total
+        if self.directions.shape[1] == 1 or size < LANES:
+            memcpy(trial, start, size * sizeof(double))
+            for j in range(size):
+                self._push(i, j, lengths[j])
+            return
+        for block in range((size + LANES - 1) // LANES):
+            first = min(block * LANES, size - LANES)  # the last may overlap the one before
+            total = vload(start + first)
+            for j in range(size):
+                total = vload(directions + j * size + first) * lengths[j] + total
+            vstore(trial + first, total)
+
     cdef inline void _take(self, Py_ssize_t i) noexcept nogil:
         memcpy(&self.points[i, 0], &self.trials[i, 0], self.size * sizeof(double))
         memcpy(&self.parts[i, 0], &self.trial_parts[i, 0], PARTS * sizeof(double))
+        self.tallies[i, 0] += 1
 
     cdef void _from_student(self, Py_ssize_t i) noexcept nogil:
         """A proposal that leaves a fitted Student t invariant.
@@ -114,15 +140,13 @@ cdef class Walkers:
             value = 0.0
             for k in range(self.size):
                 value += self.whiteners[i, j, k] * (self.points[i, k] - self.centres[i, k])
-            self.white[j], self.trials[i, j] = value, 0.0
+            self.white[j] = value
             before += value * value
         stride *= sqrt(before / random_chisquare(stream, dof + self.size))
         for j in range(self.size):
-            value = kept * self.white[j] + stride * random_standard_normal(stream)
-            after += value * value
-            self._push(i, j, value)
-        for j in range(self.size):
-            self.trials[i, j] += self.centres[i, j]
+            self.white[j] = kept * self.white[j] + stride * random_standard_normal(stream)
+            after += self.white[j] * self.white[j]
+        self._stride(i, &self.centres[i, 0])
         self.corrections[i] = (dof + self.size) / 2 * log(after / before)
 
     cdef int _ask(self, Py_ssize_t i) except -1:
@@ -140,31 +164,61 @@ cdef class Walkers:
         np.asarray(self.trials)[i], self.corrections[i] = trial, correction
         return 0
 
+    cdef inline int _propose(self, Py_ssize_t i, Py_ssize_t axis) except -1 nogil:
+        cdef bitgen_t* stream = self._stream(i)
+        cdef double scale = self.scales[i, axis]
+        cdef Py_ssize_t j
+        if self.move == JOINT:
+            for j in range(self.size):
+                self.white[j] = scale * random_standard_normal(stream)
+            self._stride(i, &self.points[i, 0])
+        elif self.move == AXES:
+            memcpy(&self.trials[i, 0], &self.points[i, 0], self.size * sizeof(double))
+            self._push(i, axis, scale * random_standard_normal(stream))
+        elif self.move == FITTED:
+            self._from_student(i)
+        else:
+            with gil:
+                self._ask(i)
+        return 0
+
+    cdef inline int _evaluate(self, Py_ssize_t first, Py_ssize_t count) except -1 nogil:
+        return self.target.evaluate(self.target.owner, count, &self.trials[first, 0],
+                                    &self.trial_parts[first, 0], NULL, self.strict)
+
+    cdef inline double _ceiling(self) noexcept nogil:
+        return self.target.ceiling(self.target.owner, &self.trials[0, 0])
+
+    cdef inline double _log_ratio(self, Py_ssize_t i, double height) noexcept nogil:
+        return height - tempered(&self.parts[i, 0], self.betas[i]) + self.corrections[i]
+
+    cdef int _screened_metropolis(self, Py_ssize_t axis) except -1 nogil:
+        """A ceiling below the point shows that ``accepts`` would draw a level. Draw it first."""
+        cdef double ratio, level = 0.0
+        self._propose(0, axis)
+        self.tallies[0, 1] += 1
+        ratio = self._log_ratio(0, self._ceiling())
+        cdef bint falls = ratio < 0
+        if falls:
+            level = -random_standard_exponential(self._stream(0))
+            if ratio <= level:
+                return 0
+        self._evaluate(0, 1)
+        ratio = self._log_ratio(0, tempered(&self.trial_parts[0, 0], 1.0))
+        if ratio > level if falls else accepts(self._stream(0), ratio):
+            self._take(0)
+        return 0
+
     cdef int _metropolis(self, Py_ssize_t axis, double gain) except -1 nogil:
         cdef double aim = 0.44 if self.move == AXES else 0.234 + 0.206 / self.size, ratio
-        cdef Py_ssize_t i, j
-        cdef bitgen_t* stream
-        memcpy(&self.trials[0, 0], &self.points[0, 0], self.count * self.size * sizeof(double))
+        cdef Py_ssize_t i
         for i in range(self.count):
-            stream = self._stream(i)
-            if self.move == CUSTOM:
-                with gil:
-                    self._ask(i)
-            elif self.move == FITTED:
-                self._from_student(i)
-            elif self.move == AXES:
-                self._push(i, axis, self.scales[i, axis] * random_standard_normal(stream))
-            else:
-                for j in range(self.size):
-                    self._push(i, j, self.scales[i, 0] * random_standard_normal(stream))
-        self.target.evaluate(self.target.owner, self.count, &self.trials[0, 0],
-                             &self.trial_parts[0, 0], NULL, self.strict)
+            self._propose(i, axis)
+        self._evaluate(0, self.count)
         for i in range(self.count):
-            ratio = (tempered(&self.trial_parts[i, 0], self.betas[i])
-                     - tempered(&self.parts[i, 0], self.betas[i]) + self.corrections[i])
+            ratio = self._log_ratio(i, tempered(&self.trial_parts[i, 0], self.betas[i]))
             if accepts(self._stream(i), ratio):
                 self._take(i)
-                self.tallies[i, 0] += 1
             self.tallies[i, 1] += 1
             if gain:
                 self.scales[i, axis] *= exp(gain * (_chance(ratio) - aim))
@@ -189,8 +243,9 @@ cdef class Walkers:
     cdef int _within(self, Py_ssize_t i, Py_ssize_t axis, double at, double level) except -1 nogil:
         memcpy(&self.trials[i, 0], &self.points[i, 0], self.size * sizeof(double))
         self._push(i, axis, at)
-        self.target.evaluate(self.target.owner, 1, &self.trials[i, 0], &self.trial_parts[i, 0],
-                             NULL, self.strict)
+        if self.screened and self._ceiling() < level:
+            return False
+        self._evaluate(i, 1)
         return tempered(&self.trial_parts[i, 0], self.betas[i]) >= level
 
     cdef int _slice(self, Py_ssize_t i, Py_ssize_t axis, double gain) except -1 nogil:
@@ -211,7 +266,6 @@ cdef class Walkers:
             at = left + (right - left) * random_standard_uniform(stream)
             if self._within(i, axis, at, level):
                 self._take(i)
-                self.tallies[i, 0] += 1
                 break
             left, right = (at, right) if at < 0 else (left, at)
         self.tallies[i, 1] += 1
@@ -249,6 +303,8 @@ cdef class Walkers:
                     if self.move == SLICE:
                         for i in range(self.count):
                             self._slice(i, axis, gain)
+                    elif self.screened and not gain:  # adapting needs the ratio itself
+                        self._screened_metropolis(axis)
                     else:
                         self._metropolis(axis, gain)
                     if self.rungs > 1:

@@ -81,6 +81,10 @@ class Target:
         """The prior and the likelihood, in the form that is quickest to call."""
         return {"log_prior": self.log_prior, "log_likelihood": self.log_likelihood}
 
+    def _ceiling(self) -> LowLevelCallable | None:
+        """A quick function that is never below the log density, if one is known."""
+        return None
+
     def _data(self) -> Any:
         """The data that it is known to hold, which a checkpoint compares exactly."""
         return "a function"
@@ -205,6 +209,10 @@ class Posterior:
             prior[0] if prior else None, likelihood, slope, low, high, self.transform
         )
 
+    def give_ceiling(self, density: native.Density) -> None:
+        if isinstance(self.source, Target) and (ceiling := self.source._ceiling()) is not None:
+            density.set_ceiling(_function("ceiling", ceiling, self.size, False))
+
     def threads(self, n_jobs: int | None) -> int:
         """Python functions only slow each other down, and may not be safe to share."""
         return 1 if self.in_python and n_jobs is None else count_workers(n_jobs)
@@ -274,4 +282,6 @@ class Posterior:
 
 def total(parts: Matrix, beta: float | Vector = 1.0) -> Vector:
     """The log density of unconstrained points, at an inverse temperature."""
+    if isinstance(beta, float) and beta:
+        return parts[..., BASE] + beta * parts[..., TEMPERED]
     return parts[..., BASE] + beta * np.where(np.equal(beta, 0), 0.0, parts[..., TEMPERED])

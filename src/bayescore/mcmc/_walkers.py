@@ -101,6 +101,8 @@ class WalkerKernel(Kernel):
     ) -> None:
         super().__init__(posterior, options, state, pace)
         self._move, self._rungs = options["move"], options["rungs"]
+        if self._rungs == 1:
+            posterior.give_ceiling(self.density)
 
     @classmethod
     def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:

@@ -1,5 +1,6 @@
 """Posteriors that are compiled in, with their gradients. They run without the GIL."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from bayescore.inference._irls import irls
 from bayescore.likelihoods._binary import Binary
 from bayescore.likelihoods._named import check_supported, named
 from bayescore.likelihoods._regression import Gaussian
+from bayescore.mcmc._ceiling import ceiling, is_cheap
 from bayescore.mcmc._target import Target
 
 __all__ = ["GLM"]
@@ -100,7 +102,7 @@ class GLM(Target):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_native"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_native")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -126,6 +128,20 @@ class GLM(Target):
         prior, likelihood = (LowLevelCallable(part.capsule) for part in self._native)
         return {"log_prior": prior, "log_likelihood": likelihood}
 
+    @cached_property
+    def _native_ceiling(self) -> glm.Ceiling | None:
+        if not is_cheap(*self._X.shape):
+            return None
+        data, prior = (self._X, self._y, self._offset), (self._mean, self._variance)
+        try:
+            with np.errstate(all="ignore"):
+                return ceiling(self._link, self._likelihood, data, prior, *self._peak())
+        except np.linalg.LinAlgError:
+            return None  # the curvature overflows, but a chain can still go from a given start
+
+    def _ceiling(self) -> LowLevelCallable | None:
+        return self._native_ceiling and LowLevelCallable(self._native_ceiling.capsule)
+
     def _data(self) -> Any:
         prior = self._mean, self._variance
         return self._X, self._y, self._offset, *prior, self._link, self._likelihood.variance
@@ -133,8 +149,8 @@ class GLM(Target):
     def _size(self) -> int:
         return len(self._mean)
 
-    def _starts(self, generator: np.random.Generator, n: int) -> Matrix:
-        """Twice as wide as Laplace's Gaussian. The prior may be far too wide for raw columns."""
+    def _peak(self) -> tuple[Vector, Matrix]:
+        """The mode, and an upper triangular root of the curvature there."""
         X, y, precision = self._X, self._y, 1 / self._variance
         given: dict[str, Any] = {
             "offset": self._offset,
@@ -144,5 +160,9 @@ class GLM(Target):
         mode, _ = irls(self._likelihood, X, y, np.ones(len(y)), np.zeros(self._size()), **given)
         _, curvature = self._likelihood.derivatives(y, X @ mode + self._offset)
         rows = np.vstack([X * np.sqrt(curvature)[:, None], np.diag(np.sqrt(precision))])
-        noise = generator.standard_normal((self._size(), 100 * n))
-        return mode + 2 * np.linalg.solve(np.linalg.qr(rows, mode="r"), noise).T
+        return mode, np.linalg.qr(rows, mode="r")
+
+    def _starts(self, generator: np.random.Generator, n: int) -> Matrix:
+        """Twice as wide as Laplace's Gaussian. The prior may be far too wide for raw columns."""
+        mode, root = self._peak()
+        return mode + 2 * np.linalg.solve(root, generator.standard_normal((len(mode), 100 * n))).T
