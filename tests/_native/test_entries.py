@@ -13,6 +13,7 @@ from bayescore._native import (
     greedy,
     inducing,
     nuts,
+    probing,
     stationary,
     walkers,
 )
@@ -66,6 +67,10 @@ def swept(n_rows=3, index=None):
         lambda: native_nuts().run(0, 7, 2, 5, 0.0, ones(3, 2), None, ones(6, 3)),
         lambda: native_nuts().run(0, 1, 1, 21, 0.0, ones(3, 2), None, ones(6, 3)),
         lambda: glm.Likelihood(ones(3, 2), ones(2), ones(3), ones(3), "logit", 0.0),
+        lambda: glm.Ceiling(ones(2), ones(2, 2), 0.0, ones(2), ones(2, 2, 3), ones(2)),
+        lambda: native_density().set_ceiling(density.Function("f", np.sum, 2, False, False)),
+        lambda: probing.bracket_steps(native_density(), ones(2), ones(1, 2), ones(2), 2.0),
+        lambda: probing.bracket_steps(native_density(), ones(2), None, ones(3), 2.0),
         lambda: swept(4),
         lambda: swept(index=np.array([0, 3, 1])),
         lambda: swept(index=np.array([0, -1, 1])),

@@ -3,11 +3,14 @@
 A covariance is held as ``directions``: the transpose of a root, or one row for a diagonal root.
 """
 
+import math
+
 import numpy as np
+from scipy.linalg.lapack import dgeqrf
 from scipy.special import erfinv
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.workers import blocks
+from bayescore._native import probing
 from bayescore.mcmc._target import Density, total
 
 _SCALES = 1e-150, 1e100  # an improper density would otherwise run to overflow
@@ -17,54 +20,33 @@ def probe_scales(
     density: Density, point: Vector, directions: Matrix | None = None, near: Vector | None = None
 ) -> Vector:
     """For each value alone, or each direction, about the step that bends the log density by one."""
-    size, here = len(point), total(density.evaluate(point[None], False))[0]
-    # Creeping up from small steps spares the user's function wild arguments.
-    steps = 1e-7 * np.where(point == 0, 1.0, np.clip(np.abs(point), 1e-3, None))
-    if directions is not None or near is not None:
-        steps = np.ones(size) if near is None else near
-    reach = 30 if directions is None and near is None else 2.5
-    short, long, open_ = np.zeros(size), np.full(size, np.inf), np.arange(size)
-    for _ in range(40):
-        for block in blocks(len(open_), 2**18 // size + 1):
-            axes = open_[block]
-            points = np.tile(point, (2, len(axes), 1))
-            moves = np.outer([1, -1], steps[axes])
-            if directions is None:
-                points[:, np.arange(len(axes)), axes] += moves
-            else:
-                points += moves[..., None] * directions[axes]
-            with np.errstate(invalid="ignore"):
-                changes = (
-                    total(density.evaluate(points.reshape(-1, size), False)).reshape(2, -1) - here
-                )
-            inside = np.isfinite(changes)
-            changes = np.where(inside, changes, 0.0)
-            bend = np.abs(changes.sum(axis=0)) - 1e-14 * abs(here)
-            beyond = (
-                (bend > 1) | ~inside.any(axis=0) | (np.abs(changes).max(axis=0) > 1e3 + abs(here))
-            )
-            long[axes[beyond]], short[axes[~beyond]] = steps[axes[beyond]], steps[axes[~beyond]]
-        known = (short > 0) & (long < np.inf)
-        steps = np.where(short > 0, short * reach, long / reach)
-        reach = min(reach**2, 30)
-        steps[known] = np.sqrt(short[known]) * np.sqrt(long[known])
-        if not len(open_ := np.flatnonzero(long > 3 * short)):
-            break
-    return np.maximum(steps, 4 * np.spacing(np.abs(point))) if directions is None else steps
+    point = np.ascontiguousarray(point)
+    if directions is not None:
+        steps = np.ones(len(point))
+        probing.bracket_steps(density, point, np.ascontiguousarray(directions), steps, 2.5)
+        return steps
+    if near is None:
+        # Creeping up from small steps spares the user's function wild arguments.
+        steps = 1e-7 * np.where(point == 0, 1.0, np.maximum(np.abs(point), 1e-3))
+    else:
+        steps = np.array(near)
+    probing.bracket_steps(density, point, None, steps, 30.0 if near is None else 2.5)
+    return np.maximum(steps, 4 * np.spacing(np.abs(point)))
 
 
 def principal_directions(density: Density, point: Vector, directions: Matrix) -> Matrix:
     """Turn the directions to the axes of the curvature, which a random walk is slow to find."""
-    first, second = np.tril_indices(len(point))
+    first, second = np.tri(len(point), dtype=bool).nonzero()
     moves = (directions[first] + directions[second]) / 2
-    values = total(density.evaluate(point + np.vstack([0 * point, moves, -moves]), False))
+    points = np.concatenate([point[None], point + moves, point - moves])
+    values = total(density.evaluate(points, False))
     if not np.isfinite(values).all():
         return directions
     bends = np.empty(directions.shape)
-    bends[first, second] = bends[second, first] = 2 * values[0] - sum(np.split(values[1:], 2))
-    turned = (
-        np.linalg.eigh(4 * bends - np.add.outer(np.diag(bends), np.diag(bends)))[1].T @ directions
-    )
+    ups, downs = values[1:].reshape(2, -1)
+    bends[first, second] = bends[second, first] = 2 * values[0] - (ups + downs)
+    own = bends.diagonal()
+    turned = np.linalg.eigh(4 * bends - (own[:, None] + own))[1].T @ directions
     return _rescaled(probe_scales(density, point, turned), turned) if len(point) > 1 else directions
 
 
@@ -78,9 +60,11 @@ def windows(n_steps: int, first: int) -> list[int]:
 
 
 def _whitened(draws: Matrix, directions: Matrix) -> Matrix:
-    gaps = draws - draws[0]
-    gaps -= gaps.mean(axis=0)
-    return gaps / directions if len(directions) == 1 else np.linalg.solve(directions.T, gaps.T).T
+    gaps = np.subtract(draws, draws[0], order="F")  # rows are short, so loops run down columns
+    gaps -= gaps.sum(axis=0) / len(gaps)
+    if len(directions) == 1:
+        return gaps / directions
+    return (np.linalg.inv(directions.T) @ gaps.T).T
 
 
 def _rescaled(change: Matrix, directions: Matrix) -> Matrix:
@@ -104,8 +88,11 @@ def blended(draws: Matrix, directions: Matrix, belief: Vector, n_effective: floa
             return _rescaled(
                 belief * np.sqrt(weight * (white**2).mean(axis=0) + 1 - weight), directions
             )
-        rows = np.vstack([white * np.sqrt(weight / len(white)), np.sqrt(1 - weight) * np.eye(size)])
-        return _rescaled(np.linalg.qr(rows, mode="r") * belief, directions)
+        rows = np.zeros((len(white) + size, size), order="F")
+        np.multiply(white, math.sqrt(weight / len(white)), out=rows[:-size])
+        np.fill_diagonal(rows[-size:], math.sqrt(1 - weight))
+        root = dgeqrf(rows, 64 * size, overwrite_a=True)[0][:size]
+        return _rescaled(np.triu(root) * belief, directions)
 
 
 def _power(matrix: Matrix, exponent: float) -> Matrix:

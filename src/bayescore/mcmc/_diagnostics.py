@@ -3,12 +3,17 @@
 Each function takes one value's draws, of shape (chains, draws), and gives NaN if undefined.
 """
 
+import math
+from functools import lru_cache
+
 import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
-from bayescore._core.arrays import Indices, Matrix
+from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.workers import blocks
+
+_MOST_TABULATED = 2**16  # draws, whose table of scores is kept for the next value
 
 
 class SamplingWarning(UserWarning):
@@ -22,45 +27,70 @@ def is_stuck(draws: Matrix) -> bool:
 
 def _halves(draws: Matrix) -> Matrix:
     half = draws.shape[1] // 2
-    return np.vstack([draws[:, :half], draws[:, -half:]])
+    return np.concatenate([draws[:, :half], draws[:, -half:]])
 
 
-def _normal_scores(draws: Matrix) -> Matrix:
-    _, which, counts = np.unique(draws, return_inverse=True, return_counts=True)
-    ranks = np.cumsum(counts) - (counts - 1) / 2
-    return ndtri((ranks - 3 / 8) / (draws.size + 1 / 4))[which].reshape(draws.shape)
+def _scores(doubled_ranks: Indices, n: int) -> Vector:
+    return ndtri((doubled_ranks / 2 - 3 / 8) / (n + 1 / 4))
 
 
-def _scale_reduction(draws: Matrix) -> float:
-    n = draws.shape[1]
-    within, between = draws.var(axis=1, ddof=1).mean(), draws.mean(axis=1).var(ddof=1)
-    if is_stuck(draws):
-        return np.inf if np.ptp(draws) else np.nan
-    return float(np.sqrt(between / within + (n - 1) / n))
+@lru_cache(1)
+def _all_scores(n: int) -> Vector:
+    return _scores(np.arange(2 * n + 1), n)
+
+
+def _normal_scores(draws: Matrix) -> tuple[Matrix, float]:
+    """The normal quantile of each draw's rank, which ties share; and the median."""
+    n, order = draws.size, draws.argsort(axis=None)
+    ordered, begins = draws.take(order), np.ones(n + 1, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=begins[1:-1])
+    (edges,) = begins.nonzero()
+    doubled = edges[1:] + edges[:-1] + 1
+    scores = _all_scores(n).take(doubled) if n <= _MOST_TABULATED else _scores(doubled, n)
+    result = np.empty(n)
+    result[order] = scores.repeat(edges[1:] - edges[:-1])
+    return result.reshape(draws.shape), (ordered[(n - 1) // 2] + ordered[n // 2]) / 2
+
+
+def _centred(draws: Matrix) -> tuple[Matrix, float]:
+    """Each chain less its mean, and the variance of those means."""
+    means = draws.sum(axis=1) / draws.shape[1]
+    gaps = means - means.sum() / len(means)
+    return draws - means[:, None], gaps @ gaps / (len(means) - 1)
+
+
+def _scale_reduction(scores: Matrix) -> float:
+    if is_stuck(scores):
+        return np.inf if np.ptp(scores) else np.nan
+    (gaps, between), (n_chains, n) = _centred(scores), scores.shape
+    within = (gaps * gaps).sum() / (n_chains * (n - 1))
+    return math.sqrt(between / within + (n - 1) / n)
+
+
+def _rhat(halves: Matrix, scores: Matrix, median: float) -> float:
+    folded, _ = _normal_scores(np.abs(halves - median))
+    return float(np.fmax(_scale_reduction(scores), _scale_reduction(folded)))
 
 
 def rhat(draws: Matrix) -> float:
     """The larger of the rank-normalised split R-hat of the draws and of their folded values."""
     if draws.shape[1] < 4:
         return np.nan
-    halves = _halves(draws)
-    folded = _scale_reduction(_normal_scores(np.abs(halves - np.median(halves))))
-    return float(np.fmax(_scale_reduction(_normal_scores(halves)), folded))
+    return _rhat(halves := _halves(draws), *_normal_scores(halves))
 
 
 def _effective_size(draws: Matrix) -> float:
     """By Geyer's initial monotone sequence of sums of neighbouring autocorrelations."""
-    if not (extent := np.ptp(draws)):
+    if not (extent := draws.max() - draws.min()):
         return float(draws.size)
-    draws, n = (draws - draws.flat[0]) / extent, draws.shape[1]
-    means, length = draws.mean(axis=1), fft.next_fast_len(2 * n, real=True)
-    power = sum(
-        np.abs(fft.rfft(row - mean, length)) ** 2 for row, mean in zip(draws, means, strict=True)
-    )
+    (gaps, between), n = _centred((draws - draws[0, 0]) / extent), draws.shape[1]
+    length = fft.next_fast_len(2 * n, real=True)
+    power = np.zeros(length // 2 + 1)
+    for chains in blocks(len(gaps), 2**16 // n + 1):
+        waves = fft.rfft(gaps[chains], length)
+        power += (waves.real**2 + waves.imag**2).sum(axis=0)
     covariances = fft.irfft(power, length)[:n] / draws.size
-    correlations = 1 - (covariances[0] * n / (n - 1) - covariances) / (
-        covariances[0] + means.var(ddof=1)
-    )
+    correlations = 1 - (covariances[0] * n / (n - 1) - covariances) / (covariances[0] + between)
     correlations[0] = 1.0
     pairs = correlations[: 2 * max((n - 1) // 2, 1)].reshape(-1, 2).sum(axis=1)
     last = int(np.argmax(pairs <= 0)) if pairs.min() <= 0 else len(pairs) - 1
@@ -75,7 +105,15 @@ def ess(draws: Matrix, kind: str = "bulk") -> float:
     if kind == "tail":
         ends = np.quantile(draws, [0.05, 0.95])
         return min(_effective_size(_halves(draws <= end) * 1.0) for end in ends)
-    return _effective_size(_normal_scores(_halves(draws)) if kind == "bulk" else _halves(draws))
+    return _effective_size(_normal_scores(_halves(draws))[0] if kind == "bulk" else _halves(draws))
+
+
+def rhat_and_ess(draws: Matrix) -> tuple[float, float]:
+    """Both from one ranking."""
+    if draws.shape[1] < 4 or is_stuck(draws):
+        return rhat(draws), np.nan
+    scores, median = _normal_scores(halves := _halves(draws))
+    return _rhat(halves, scores, median), _effective_size(scores)
 
 
 def std(draws: Matrix) -> float:

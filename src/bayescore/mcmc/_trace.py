@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.validation import as_floats, check_choice, check_count, check_number
+from bayescore._core.workers import blocks
 from bayescore.mcmc import _diagnostics as diagnostics
 from bayescore.mcmc._names import Names, as_bounds, as_shapes, flat_name, flat_names, spans
 
@@ -85,7 +86,8 @@ class Trace:
             raise ValueError(f"draws must have shape (chains, draws, size); got {array.shape}.")
         self.draws = array.reshape(*array.shape[:2], -1)
         self._shapes = as_shapes(names, self.draws.shape[2])
-        if not np.isfinite([array.min(), array.max()]).all():
+        pieces = blocks(array.shape[1], 2**18 // self.draws[:, 0].size + 1)
+        if not all(np.isfinite(self.draws[:, rows]).all() for rows in pieces):
             chain, draw, j = where = np.argwhere(~np.isfinite(self.draws))[0]
             raise ValueError(
                 f"draws has {self.draws[*where]} at chain {chain}, draw {draw}, in "
@@ -182,15 +184,16 @@ class Trace:
     def summary(self, confidence: float = 0.95) -> Summary:
         """A table of estimates and diagnostics, which prints with any problems under it."""
         low, high = self.interval(confidence)
+        rhat, bulk = self._each(diagnostics.rhat_and_ess).T
         columns = {
             "mean": self.mean(),
             "std": self.std(),
             f"{50 - 50 * confidence:.6g}%": low,
             f"{50 + 50 * confidence:.6g}%": high,
             "mcse": self._each(diagnostics.mcse),
-            "ess_bulk": self._each(diagnostics.ess),
+            "ess_bulk": bulk,
             "ess_tail": self._each(partial(diagnostics.ess, kind="tail")),
-            "rhat": self._each(diagnostics.rhat),
+            "rhat": rhat,
         }
         return Summary(self.names, columns, self.problems())
 
@@ -205,8 +208,11 @@ class Trace:
         names = ", ".join(flat_name(self._shapes, j) for j in np.flatnonzero(stuck)[:5])
         return [f"The chains never moved in {names}, so its ESS is undefined."]
 
+    def _checked_draws(self) -> Matrix:
+        return self.draws[:, :: -(-self.draws.shape[1] // _CHECKED_DRAWS)]
+
     def _unmixed(self) -> Iterator[str]:
-        draws = self.draws[:, :: -(-self.draws.shape[1] // _CHECKED_DRAWS)]
+        draws = self._checked_draws()
         if undefined := self._undefined(draws, self._may_rest):
             yield from undefined
             return
@@ -215,8 +221,7 @@ class Trace:
         for chain, own in enumerate(draws):
             if (own == own[0]).all():
                 yield f"Chain {chain} is stuck: it never moved."
-        draws = draws[:, :, columns]
-        rhat, ess = _each(diagnostics.rhat, draws), _each(diagnostics.ess, draws)
+        rhat, ess = _each(diagnostics.rhat_and_ess, draws[:, :, columns]).T
         names = [flat_name(self._shapes, j) for j in columns]
         if np.fmax.reduce(rhat) > _WORST_RHAT:
             yield (
@@ -233,10 +238,7 @@ class Trace:
     def _unresolved(self) -> Iterator[str]:
         """What float64 loses in the transform to a log or a logit."""
         for j in np.flatnonzero(np.isfinite(self._limits).any(axis=0)):
-            draws, name = (
-                self.draws[:, :: -(-self.draws.shape[1] // _CHECKED_DRAWS), j],
-                flat_name(self._shapes, j),
-            )
+            draws, name = self._checked_draws()[:, :, j], flat_name(self._shapes, j)
             gaps = np.minimum(draws - self._limits[0, j], self._limits[1, j] - draws)
             if ((gaps > 0) & (gaps < np.maximum(16 * np.spacing(np.abs(draws)), 1e-270))).any():
                 yield (
