@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh, lapack, qr
+from scipy.linalg import eigh, qr
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.scale import check_scale
@@ -13,6 +13,7 @@ from bayescore._native import dense
 from bayescore.distributions._family import Columns
 from bayescore.inference._views import Result
 from bayescore.latent._table import Table
+from bayescore.linalg._pivoted import pivoted_root
 
 SMALL = 1024  # the largest side of a table whose square is formed
 _SLAB = 512  # rows or columns in a product that adds to such a square
@@ -84,9 +85,8 @@ def condensed(table: Table, pool: Workers) -> tuple[Table, Columns] | None:
     for column in np.flatnonzero(sd).tolist():
         check_scale(table.source.label(column), sd[column])
     unit = np.where(sd > 0, sd, 1.0)
-    factor, pivots, rank, _ = lapack.dpstrf(covariance / unit / unit[:, None], lower=True)
-    root = np.zeros((max(rank, 1), table.n_columns))
-    root[:rank, pivots - 1] = np.tril(factor)[:, :rank].T
+    root = pivoted_root(covariance / unit / unit[:, None], lower=True)
+    root = np.ascontiguousarray(root) if len(root) else np.zeros((1, table.n_columns))
     root *= sd * np.sqrt(len(root))
     rows = np.vstack([root, -root]) + ((origin - mean) + shift)  # what rounding the mean left
     return Table.of(rows, np.full(len(rows), weight / len(rows))), _with_constants(mean, sd**2)

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.source import Values
 from bayescore._core.workers import Workers, blocks
 from bayescore._native import dense
+from bayescore.linalg._pivoted import pivoted_root
 from bayescore.linear._regression_design import (
     BLOCK_CELLS,
     EPS,
@@ -149,8 +150,7 @@ def _as_scatter(total: Statistics) -> RegressionScatter:
     norms = design.norms()
     scatter = design.scaled(1 / np.where(norms > 0, norms, 1.0)).scatter()
     rounding = 4 * EPS * max(len(scatter), np.sqrt(design.shape[0]))
-    factor, order, rank, _ = linalg.lapack.dpstrf(scatter.T, tol=rounding, overwrite_a=True)
-    root = np.triu(factor[:rank])[:, np.argsort(order)] * norms
+    root = pivoted_root(scatter.T, rounding, lower=False, overwrite=True) * norms
     return RegressionScatter(total.weight, origin, shift, root)
 
 

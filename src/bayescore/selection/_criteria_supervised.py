@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpstrf
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.labels import check_known_labels
@@ -20,6 +19,7 @@ from bayescore.likelihoods._likelihood import Likelihood
 from bayescore.likelihoods._named import named
 from bayescore.likelihoods._regression import Gaussian
 from bayescore.likelihoods._softmax import Softmax
+from bayescore.linalg._pivoted import pivoted_root
 from bayescore.selection import _criteria_inputs as inputs
 from bayescore.selection._criteria_latent import LatentFit
 from bayescore.selection._criteria_sources import Source
@@ -59,11 +59,6 @@ def _require_room(n_rows: int, width: float) -> None:
         f"The gradients of {n_rows:,} rows in {width:,.0f} parameters",
         "Use cross-validation.",
     )
-
-
-def _pivoted_root(covariance: Matrix) -> Matrix:
-    factor, order, rank, _ = dpstrf(covariance, lower=1)
-    return np.tril(factor)[np.argsort(order), :rank]
 
 
 def count_weights(rows: Rows, used: np.ndarray, intercept: bool) -> int:
@@ -119,7 +114,7 @@ def linear_regression(model: Any, X: Any, y: Any, sample_weight: Any = None) -> 
             _require_room(len(gaps), len(gaps))
             spread = gaps * posterior.ratios
             explained = posterior.root.T @ design.times(spread.T)
-            columns = _pivoted_root(spread @ gaps.T - explained.T @ explained)
+            columns = pivoted_root(spread @ gaps.T - explained.T @ explained, lower=True).T
         else:
             _require_room(len(gaps), len(posterior.active))
             columns = gaps[:, posterior.active] @ posterior.root
@@ -231,7 +226,7 @@ def rvm(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Source:
 def _function_space_root(model: Any, X: Matrix) -> Matrix:
     _require_room(len(X), len(X))
     with workers(model.n_jobs) as pool:
-        return _pivoted_root(model._posterior.covariance(X, pool))
+        return pivoted_root(model._posterior.covariance(X, pool), lower=True).T
 
 
 def gp_regressor(
