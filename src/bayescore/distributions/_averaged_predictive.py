@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.validation import Seed, as_generator
 from bayescore.distributions._mixture_predictive import choose
 from bayescore.distributions._predictive import Predictive, as_probabilities
 
@@ -91,12 +91,8 @@ class AveragedPredictive(Predictive):
             )
             open_ &= ((self.cdf(trial) < level) == rising) & (np.abs(trial) < 1e300)
             width = np.where(open_, 4 * width, width)
-        for _ in range(64 if self._discrete else 40):
-            middle = np.floor(low / 2 + high / 2) if self._discrete else low / 2 + high / 2
-            if not (open_ := (low < middle) & (middle < high)).any():
-                break
-            short = self.cdf(middle) < level
-            low, high = np.where(open_ & short, middle, low), np.where(open_ & ~short, middle, high)
+        steps = 64 if self._discrete else 40
+        high = self._bisected(level, low, high, steps, discrete=self._discrete)
         if inside.all():
             return high
         # Parts that differ in kind may differ in their support.
@@ -105,7 +101,7 @@ class AveragedPredictive(Predictive):
 
     def rvs(self, size: int | None = None, random_state: Seed = None) -> Matrix:
         generator = as_generator(random_state)
-        shape = (1 if size is None else check_count("size", size, 0), len(self))
+        shape = self._draw_shape(1 if size is None else size)
         if self._equal:
             picks = generator.integers(len(self._builders), size=shape)
         else:

@@ -1,13 +1,12 @@
 """The family of independent columns of symbols."""
 
 import numpy as np
-from scipy import stats
 from scipy.sparse import csr_array
 
 from bayescore._core.arrays import Indices, Matrix
 from bayescore.distributions._discrete import _Outcomes
 from bayescore.distributions._family import Block
-from bayescore.distributions._mixture_predictive import MixturePredictive, choose
+from bayescore.distributions._mixture_predictive import MixturePredictive, categorical, choose
 
 
 class Categories(_Outcomes):
@@ -35,18 +34,14 @@ class Categories(_Outcomes):
     def statistics(self, block: Block, weights: Matrix) -> Matrix:
         return (self._one_hot(block).T @ weights).T.reshape(self._logs.shape)
 
-    def _symbols(self, chances: Matrix) -> MixturePredictive:
-        # A binomial that always succeeds is a point mass.
-        return MixturePredictive(chances, stats.binom, np.arange(self.n_symbols), 1.0)
-
     def marginal(self, weights: Matrix, covariates: Matrix, column: int) -> MixturePredictive:
-        return self._symbols(weights @ self._probabilities.values[:, column])
+        return categorical(weights @ self._probabilities.values[:, column])
 
     def missing(self, block: Block, weights: Matrix) -> MixturePredictive:
         columns, chances = block.gaps()[1], np.empty((len(weights), self.n_symbols))
         for j in np.unique(columns):
             chances[columns == j] = weights[columns == j] @ self._probabilities.values[:, j]
-        return self._symbols(chances)
+        return categorical(chances)
 
     def sample(
         self, components: Indices, covariates: Matrix, generator: np.random.Generator

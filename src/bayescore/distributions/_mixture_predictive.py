@@ -4,10 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 from scipy.special import logsumexp
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.validation import Seed, as_generator
 from bayescore.distributions._predictive import Predictive, as_points, as_probabilities
 
 
@@ -75,17 +76,16 @@ class MixturePredictive(Predictive):
         low = np.where(self._weights > 0, parts, np.inf).min(axis=-1)
         high = np.where(self._weights > 0, parts, -np.inf).max(axis=-1)
         low, high = np.where(q == 1, high, low), np.where(q == 0, low, high)
-        for _ in range(64):
-            middle = np.floor(low / 2 + high / 2) if self._discrete else low / 2 + high / 2
-            if not (open_ := low < high).any():
-                break
-            short = open_ & (self.cdf(middle) < q)
-            low, high = np.where(short, middle + self._discrete, low), np.where(short, high, middle)
-        return high
+        return self._bisected(q, low - self._discrete, high, 64, discrete=self._discrete)
 
     def rvs(self, size: int | None = None, random_state: Seed = None) -> Matrix:
-        shape = (len(self),) if size is None else (check_count("size", size, 0), len(self))
+        shape = self._draw_shape(size)
         generator = as_generator(random_state)
         picks = np.arange(len(self)), choose(self._weights, generator.random(shape))
         parameters = (p[picks] for p in self._parameters)
         return np.asarray(self._law.rvs(*parameters, size=shape, random_state=generator), float)
+
+
+def categorical(chances: Matrix) -> MixturePredictive:
+    """The values 0, 1, ... with each row's chances. A binomial that cannot fail is a point mass."""
+    return MixturePredictive(chances, stats.binom, np.arange(chances.shape[1]), 1.0)

@@ -32,6 +32,13 @@ def as_points(x: ArrayLike) -> Vector:
     return values
 
 
+def standardised(x: ArrayLike, mean: Vector, scale: Vector) -> Vector:
+    """(x - mean) / scale. A scale of 0 is a point mass, all of which is at or below the mean."""
+    gap = as_points(x) - mean
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.where(scale > 0, gap / scale, np.where(gap < 0, -np.inf, np.inf))
+
+
 class Predictive(ABC):
     """A distribution for each of n rows.
 
@@ -66,6 +73,21 @@ class Predictive(ABC):
     def __len__(self) -> int:
         return len(self.mean())
 
+    def _draw_shape(self, size: int | None) -> tuple[int, ...]:
+        return (len(self),) if size is None else (check_count("size", size, 0), len(self))
+
+    def _bisected(
+        self, q: Vector, low: Vector, high: Vector, steps: int, *, discrete: bool
+    ) -> Vector:
+        """The least value above ``low``, and at most ``high``, at which the cdf reaches q."""
+        for _ in range(steps):
+            middle = np.floor(low / 2 + high / 2) if discrete else low / 2 + high / 2
+            if not (open_ := (low < middle) & (middle < high)).any():
+                break
+            short = self.cdf(middle) < q
+            low, high = np.where(open_ & short, middle, low), np.where(open_ & ~short, middle, high)
+        return high
+
     def var(self) -> Vector:
         """The variance of each row."""
         return self.std() ** 2
@@ -95,22 +117,18 @@ class NormalPredictive(Predictive):
     def std(self) -> Vector:
         return self._std.copy()
 
-    def _standardised(self, x: ArrayLike) -> Vector:
-        gap = as_points(x) - self._mean
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where(self._std > 0, gap / self._std, np.where(gap < 0, -np.inf, np.inf))
-
     def logpdf(self, x: ArrayLike) -> Vector:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            density = -0.5 * (self._standardised(x) ** 2 + np.log(2 * np.pi)) - np.log(self._std)
+            z = standardised(x, self._mean, self._std)
+            density = -0.5 * (z**2 + np.log(2 * np.pi)) - np.log(self._std)
         return np.where(self._std > 0, density, np.where(self._mean == x, np.inf, -np.inf))
 
     def cdf(self, x: ArrayLike) -> Vector:
-        return ndtr(self._standardised(x))
+        return ndtr(standardised(x, self._mean, self._std))
 
     def ppf(self, q: ArrayLike) -> Vector:
         return self._mean + self._std * np.where(self._std > 0, ndtri(as_probabilities("q", q)), 0)
 
     def rvs(self, size: int | None = None, random_state: Seed = None) -> Matrix:
-        shape = (len(self),) if size is None else (check_count("size", size, 0), len(self))
+        shape = self._draw_shape(size)
         return self._mean + self._std * as_generator(random_state).standard_normal(shape)

@@ -5,8 +5,12 @@ from numpy.typing import ArrayLike
 from scipy.special import betaln, stdtr, stdtrit
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.validation import Seed, as_finite, as_generator, check_count, per_row
-from bayescore.distributions._predictive import Predictive, as_points, as_probabilities
+from bayescore._core.validation import Seed, as_finite, as_generator, per_row
+from bayescore.distributions._predictive import (
+    Predictive,
+    as_probabilities,
+    standardised,
+)
 
 
 class StudentPredictive(Predictive):
@@ -39,22 +43,17 @@ class StudentPredictive(Predictive):
     def _scaled(self, standard: Matrix) -> Matrix:
         return self._scale * np.where(self._scale > 0, standard, 0)
 
-    def _standardised(self, x: ArrayLike) -> Vector:
-        gap = as_points(x) - self._mean
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return np.where(self._scale > 0, gap / self._scale, np.where(gap < 0, -np.inf, np.inf))
-
     def logpdf(self, x: ArrayLike) -> Vector:
-        df = self._df
+        df, t = self._df, standardised(x, self._mean, self._scale)
         with np.errstate(divide="ignore", invalid="ignore"):
             # log(1 + t²/df), without squaring: the far tail has a finite log density.
-            tail = np.logaddexp(0, 2 * np.log(np.abs(self._standardised(x))) - np.log(df))
+            tail = np.logaddexp(0, 2 * np.log(np.abs(t)) - np.log(df))
             constant = betaln(df / 2, 0.5) + np.log(df) / 2 + np.log(self._scale)
             density = -(df + 1) / 2 * tail - constant
         return np.where(self._scale > 0, density, np.where(self._mean == x, np.inf, -np.inf))
 
     def cdf(self, x: ArrayLike) -> Vector:
-        return stdtr(self._df, self._standardised(x))
+        return stdtr(self._df, standardised(x, self._mean, self._scale))
 
     def ppf(self, q: ArrayLike) -> Vector:
         q = as_probabilities("q", q)
@@ -63,5 +62,5 @@ class StudentPredictive(Predictive):
         return self._mean + self._scaled(np.where((q > 0) & (q < 1), stdtrit(self._df, q), ends))
 
     def rvs(self, size: int | None = None, random_state: Seed = None) -> Matrix:
-        shape = (len(self),) if size is None else (check_count("size", size, 0), len(self))
+        shape = self._draw_shape(size)
         return self._mean + self._scaled(as_generator(random_state).standard_t(self._df, shape))

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 from sklearn.base import ClassifierMixin
 
 from bayescore._core.arrays import Matrix
@@ -13,7 +12,7 @@ from bayescore._core.estimator import Estimator
 from bayescore._core.labels import check_known_labels
 from bayescore._core.scoring import total_of_rows
 from bayescore.distributions import Predictive
-from bayescore.distributions._mixture_predictive import MixturePredictive
+from bayescore.distributions._mixture_predictive import categorical
 
 
 class Classifier(ClassifierMixin, Estimator, ABC):
@@ -34,8 +33,7 @@ class Classifier(ClassifierMixin, Estimator, ABC):
 
     def predict_distribution(self, X: ArrayLike) -> Predictive:
         """Return the distribution of each row's place in ``classes_``."""
-        probabilities = self.predict_proba(X)
-        return MixturePredictive(probabilities, stats.binom, np.arange(len(self.classes_)), 1.0)
+        return categorical(self.predict_proba(X))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy of ``predict``."""

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.validation import Seed, as_generator, check_count
+from bayescore._core.validation import Seed, as_generator
 from bayescore._core.workers import blocks
 from bayescore.distributions import NormalPredictive, Predictive
-from bayescore.distributions._mixture_predictive import MixturePredictive
+from bayescore.distributions._mixture_predictive import MixturePredictive, categorical
 from bayescore.distributions._predictive import as_points, as_probabilities
 from bayescore.likelihoods._binary import Binary, Binomial, Logit
 from bayescore.likelihoods._likelihood import Likelihood
@@ -141,7 +141,7 @@ class _Linked(Predictive):
         return np.where(q == 0, 0.0, np.where(q == 1, self._most(), high))
 
     def rvs(self, size: int | None = None, random_state: Seed = None) -> Matrix:
-        shape = (len(self),) if size is None else (check_count("size", size, 0), len(self))
+        shape = self._draw_shape(size)
         generator = as_generator(random_state)
         law, given = self._law(generator.normal(self._mean, self._sd, shape), self._extra)
         return np.asarray(law.rvs(*given, size=shape, random_state=generator), float)
@@ -247,7 +247,7 @@ def predictive(likelihood: Likelihood, mean: Vector, variance: Vector) -> Predic
             return _Student(likelihood, mean, variance)
         case Binary():
             chances = np.exp(likelihood.log_probabilities(mean, variance))
-            return MixturePredictive(chances, stats.binom, np.arange(2), 1.0)
+            return categorical(chances)
         case Binomial():
             return _Binomial(mean, variance, likelihood.trials)
         case Gamma():
