@@ -12,7 +12,7 @@ from bayescore.plot import _canvas as canvas
 from bayescore.plot import _inputs as inputs
 from bayescore.plot import _models as models
 from bayescore.plot._canvas import Axes
-from bayescore.selection._scores import last_step
+from bayescore.selection._models import last_step
 
 _LEVELS = np.linspace(0, 1, 101)
 _SIZE = 4.5, 4.3

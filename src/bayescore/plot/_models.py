@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore.decision._beliefs import Law
 from bayescore.distributions import NormalPredictive, Predictive
-from bayescore.selection._scores import is_sequence_model, last_step, unwrap
+from bayescore.selection._models import is_sequence_model, last_step, unwrap
 from bayescore.signal import PeriodicDetection
 
 

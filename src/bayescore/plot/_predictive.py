@@ -12,7 +12,8 @@ from bayescore.plot import _canvas as canvas
 from bayescore.plot import _inputs as inputs
 from bayescore.plot import _models as models
 from bayescore.plot._canvas import Axes
-from bayescore.selection._scores import last_step, take, unwrap
+from bayescore.selection._models import last_step, unwrap
+from bayescore.selection._scores import take
 
 _MOST_MOVED = 2000  # each takes a quantile, which may be a search
 _MOST_RINGS = 50

@@ -12,15 +12,10 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.scoring import total_of_rows
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.distributions._averaged_predictive import AveragedPredictive
-from bayescore.distributions._mixture_predictive import MixturePredictive
+from bayescore.distributions._mixture_predictive import MixturePredictive, categorical
 from bayescore.selection._candidates import Candidate
-from bayescore.selection._scores import (
-    class_log_probabilities,
-    is_sequence_model,
-    row_losses,
-    takes,
-    unwrap,
-)
+from bayescore.selection._models import is_sequence_model, takes, unwrap
+from bayescore.selection._scores import class_log_probabilities, row_losses
 
 
 def own_columns(model: Any, X: Any) -> Any:
@@ -158,8 +153,7 @@ class Averaging:
     def predict_distribution(self, X: Any, **options: Any) -> Predictive:
         """Return the mixture of the models' ``predict_distribution``, one for each row."""
         if self._classifies():
-            chances = self.predict_proba(X, **options)
-            return MixturePredictive(chances, stats.binom, np.arange(chances.shape[1]), 1.0)
+            return categorical(self.predict_proba(X, **options))
         parts, logs = self._parts(X, options), self._logs[self._logs > -np.inf]
         discrete = self._require_one_measure()
         normal = all(isinstance(part, NormalPredictive) and part.std().all() for part in parts)

@@ -22,18 +22,15 @@ from bayescore._core.validation import (
 from bayescore.selection._average_model import cross_entropies, divergences
 from bayescore.selection._clones import Refitter
 from bayescore.selection._mean_loss import mean_loss
+from bayescore.selection._models import is_density_model, is_sequence_model, learner, unwrap
 from bayescore.selection._resampling import Sample, Split, bootstrap_splits
 from bayescore.selection._scores import (
     class_log_probabilities,
     class_places,
     count_rows,
     distributions,
-    is_density_model,
-    is_sequence_model,
     labels,
-    learner,
     take,
-    unwrap,
 )
 
 

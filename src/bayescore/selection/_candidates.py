@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bayescore.evidence import Evidence
-from bayescore.selection._scores import is_sequence_model, last_step
+from bayescore.selection._models import is_sequence_model, last_step
 
 _COUNTING_LIKELIHOODS = ("poisson", "binomial", "logit", "probit")
 _COUNTING_FAMILIES = ("Bernoulli", "Categorical", "Multinomial", "Poisson", "Boltzmann", "Network")

@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from bayescore._core.arrays import Indices
 from bayescore._core.validation import Seed, as_generator
 from bayescore._core.workers import count_workers, workers
-from bayescore.selection._scores import is_search, learner, takes
+from bayescore.selection._models import is_search, learner, takes
 
 
 def _routes(model: Any, name: str) -> list[str]:

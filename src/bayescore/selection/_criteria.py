@@ -19,7 +19,7 @@ from bayescore.selection import _criteria_posterior as posterior
 from bayescore.selection import _criteria_supervised as supervised
 from bayescore.selection._criteria_results import Criteria, Criterion, InapplicableError, spelled
 from bayescore.selection._criteria_sources import Derivatives, GivenDerivatives, Source
-from bayescore.selection._scores import unwrap
+from bayescore.selection._models import unwrap
 
 # Each criterion's formula, and the part of a source that it reads.
 _FORMULAS: dict[str, tuple[Callable[..., Criterion], str]] = {

@@ -12,15 +12,9 @@ from bayescore._core.validation import per_row
 from bayescore.likelihoods._named import named
 from bayescore.selection._averaging import own_columns
 from bayescore.selection._candidates import Candidate, candidate, likelihood_name
+from bayescore.selection._models import is_sequence_model, unwrap
 from bayescore.selection._same_data import is_fitted_to
-from bayescore.selection._scores import (
-    class_places,
-    count_rows,
-    is_sequence_model,
-    row_losses,
-    targets,
-    unwrap,
-)
+from bayescore.selection._scores import class_places, count_rows, row_losses, targets
 
 
 class EvidenceSplit(NamedTuple):

@@ -10,8 +10,9 @@ from bayescore._core.arrays import Indices, Vector
 from bayescore._core.validation import Seed, check_choice, check_count
 from bayescore.selection._clones import Refitter
 from bayescore.selection._mean_loss import ErrorEstimate, Tally, mean_loss
+from bayescore.selection._models import is_sequence_model
 from bayescore.selection._resampling import Sample, Split, bootstrap_splits
-from bayescore.selection._scores import Loss, is_sequence_model
+from bayescore.selection._scores import Loss
 
 # The no-information error takes all pairs of inputs and targets, or about this many.
 _PAIRS = 20_000

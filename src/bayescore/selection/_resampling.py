@@ -20,16 +20,13 @@ from bayescore._core.validation import (
     unmasked,
 )
 from bayescore.selection._clones import fit_keywords
+from bayescore.selection._models import is_sequence_model, last_step, learner, lists_sequences
 from bayescore.selection._scores import (
     Loss,
     check_loss,
     check_params,
     count_rows,
-    is_sequence_model,
     labels,
-    last_step,
-    learner,
-    lists_sequences,
     row_losses,
     sequence_lengths,
     take,

@@ -15,7 +15,8 @@ from bayescore._core.workers import blocks
 from bayescore.inference._sparse_table import SparseTable
 from bayescore.inference._table import Table, frequencies, seen_fingerprint
 from bayescore.selection._candidates import Candidate
-from bayescore.selection._scores import class_places, count_rows, lists_sequences
+from bayescore.selection._models import lists_sequences
+from bayescore.selection._scores import class_places, count_rows
 
 
 def _table_fingerprints(values: np.ndarray, weight: Any) -> Iterator[str]:

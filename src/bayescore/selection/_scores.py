@@ -1,13 +1,11 @@
 """Each row's loss under any fitted model."""
 
 from collections.abc import Callable, Mapping
-from inspect import signature
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +15,14 @@ from bayescore._core.stored import as_stored
 from bayescore._core.validation import as_floats, check_choice, check_finite, is_gap
 from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.inference._sequences import sequence_ends
+from bayescore.selection._models import (
+    is_density_model,
+    is_sequence_model,
+    last_step,
+    lists_sequences,
+    takes,
+    unwrap,
+)
 
 Loss = str | Callable[[Any, Any], ArrayLike]
 LOSSES = ("log", "squared", "absolute", "zero_one")
@@ -45,50 +51,6 @@ def take(values: Any, rows: Indices) -> Any:
     if (stored := as_stored(values)) is not None:
         return stored[rows]
     return None if values is None else _safe_indexing(values, rows)
-
-
-def last_step(model: Any) -> Any:
-    """The estimator that predicts, inside any pipelines and fitted searches."""
-    while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
-        model = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
-    return model
-
-
-def is_search(model: Any) -> bool:
-    return hasattr(model, "estimator") and hasattr(model, "refit")
-
-
-def learner(model: Any) -> Any:
-    """The :func:`last_step`, or what an unfitted search would tune."""
-    while is_search(model := last_step(model)):
-        model = model.estimator
-    return model
-
-
-def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
-    """The :func:`last_step`, and X as it reaches that step."""
-    while model is not last_step(model):
-        if not isinstance(model, Pipeline):
-            model = model.best_estimator_
-            continue
-        for _, step in model.steps[:-1]:
-            X = X if step is None or step == "passthrough" else step.transform(X)
-        model = model[-1]
-    return model, X
-
-
-def takes(method: Any, name: str) -> bool:
-    return callable(method) and name in signature(method).parameters
-
-
-def is_sequence_model(model: Any) -> bool:
-    return takes(getattr(learner(model), "log_likelihood", None), "lengths")
-
-
-def lists_sequences(model: Any, y: Any) -> bool:
-    """Whether each item of the data is a whole sequence, as a CRF may take them."""
-    nested = isinstance(y, list) and len(y) > 0 and not np.isscalar(y[0])
-    return nested and is_sequence_model(model)
 
 
 def sequence_lengths(lengths: ArrayLike | None, n_rows: int) -> Indices:
@@ -135,12 +97,6 @@ def _check_comparable(given: np.ndarray, known: np.ndarray) -> None:
             f"y has labels such as {ours[0]!r}, and the model such as {theirs[0]!r}. Give y in the "
             "type that the model was fitted to."
         )
-
-
-def is_density_model(model: Any) -> bool:
-    return hasattr(model, "score_samples") and not (
-        hasattr(model, "classes_") or is_sequence_model(model)
-    )
 
 
 def distributions(model: Any, X: Any, params: Mapping[str, Any]) -> list[Predictive]:
