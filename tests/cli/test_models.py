@@ -11,11 +11,16 @@ from sklearn.metrics import r2_score
 
 import bayescore
 from bayescore.cli._docstrings import describe
-from bayescore.cli._models import GROUPS, MODELS, WITHOUT_COMMAND
+from bayescore.cli._models import GROUPS, MODELS
 from cli_cases import LENGTHS, facts, frame, succeed, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
+# Each public class with a `fit` is in MODELS or here.
+WITHOUT_COMMAND = {
+    "graphical.GridMRF": "it learns from images, which are neither a table nor sequences",
+    "decision.DecisionClassifier": "it wraps another estimator; one saved from Python predicts",
+}
 QUICK = {"n_init": 1, "max_iter": 3, "random_state": 0, "n_components": 2, "n_jobs": 1}
 OPTIONS = {
     "dirichlet-process": {

@@ -73,12 +73,6 @@ GROUPS = {
 }
 MODELS = {name: entry for group in GROUPS.values() for name, entry in group.items()}
 
-# Each public class with a `fit` is above or here.
-WITHOUT_COMMAND = {
-    "graphical.GridMRF": "it learns from images, which are neither a table nor sequences",
-    "decision.DecisionClassifier": "it wraps another estimator; one saved from Python predicts",
-}
-
 
 def command_name(model: object) -> str | None:
     names = (name for name, entry in MODELS.items() if entry.path.endswith(f".{kind(model)}"))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayescore._core.scoring import weighted_sum
 from bayescore._core.validation import per_row
 from bayescore.cli import _traits as traits
 from bayescore.cli._answers import best_classes, distributions, has_probabilities, joined
@@ -34,11 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_reading_options(parser)
 
 
-def _total(weight: np.ndarray, values: np.ndarray) -> float:
-    """A row of no weight adds nothing, even if it is impossible."""
-    return float(weight[weight > 0] @ values[weight > 0])
-
-
 class _Tally:
     """Weighted sums over the parts of a table."""
 
@@ -62,7 +58,7 @@ class _Tally:
             elif self.schema.targets:
                 self._add_variable(part, weight, X)
             else:
-                self.sums["log_likelihood"] += _total(weight, self.model.score_samples(X))
+                self.sums["log_likelihood"] += weighted_sum(self.model.score_samples(X), weight)
         self.sums["weight"] += weight.sum()
         self.counts["rows"] += len(part)
         if part.lengths is not None:
@@ -83,7 +79,7 @@ class _Tally:
             raise InputError(f"--target must name the model's {len(found)} outputs, in order.")
         errors, covered = np.empty((2, *y.shape))
         for j, distribution in enumerate(found.values()):
-            self.sums["log_likelihood"] += _total(weight, distribution.logpdf(y[:, j]))
+            self.sums["log_likelihood"] += weighted_sum(distribution.logpdf(y[:, j]), weight)
             errors[:, j] = y[:, j] - distribution.mean()
             covered[:, j] = _covered(distribution, y[:, j])
         self.sums["squares"] += weight @ errors**2
@@ -111,7 +107,7 @@ class _Tally:
         return places
 
     def _add_chances(self, weight: np.ndarray, logs: np.ndarray, truth: np.ndarray) -> None:
-        self.sums["log_likelihood"] += _total(weight, logs[np.arange(len(truth)), truth])
+        self.sums["log_likelihood"] += weighted_sum(logs[np.arange(len(truth)), truth], weight)
         self.sums["right"] += weight @ (logs.argmax(axis=1) == truth)
 
     def _add_classes(self, part: Part, weight: np.ndarray, X: Any, given: dict) -> None:
@@ -124,7 +120,7 @@ class _Tally:
         self.sums["right"] += weight @ (best.astype(object) == labels.astype(object))
         if not traits.is_tagger(model):
             logs = model.estimator_.predict_log_proba(X)
-            self.sums["log_likelihood"] += _total(weight, logs[np.arange(len(truth)), truth])
+            self.sums["log_likelihood"] += weighted_sum(logs[np.arange(len(truth)), truth], weight)
         elif has_probabilities(model):
             self.sums["log_likelihood"] += self._tagger_total(part, weight, X, labels)
 

@@ -17,7 +17,6 @@ from bayescore._core.rows import validated
 from bayescore._core.sparse import canonical_csr, entry_row
 from bayescore._core.validation import (
     check_finite,
-    column_label,  # noqa: F401
     place,
     require_one_a_row,
     require_target,

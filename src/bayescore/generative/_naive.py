@@ -15,13 +15,13 @@ from bayescore._core.cluster import loaded
 from bayescore._core.columns import split_columns
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import column_names
-from bayescore._core.validation import as_floats, check_finite, check_number, per_row
+from bayescore._core.validation import as_floats, check_finite, check_number, column_label, per_row
 from bayescore.distributions._counts import Poisson, without_gaps
 from bayescore.distributions._discrete import Bernoulli, Categorical, Multinomial
 from bayescore.distributions._family import Columns, Family, Setting, share
 from bayescore.generative import _columns
 from bayescore.generative._base import GenerativeClassifier, Part, group_of
-from bayescore.generative._data import Data, Group, check_numbers, column_label
+from bayescore.generative._data import Data, Group, check_numbers
 from bayescore.generative._learning import Learner
 
 _COUNTS = ("bernoulli", "multinomial", "poisson")
