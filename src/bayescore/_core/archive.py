@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.config import __version__
-from bayescore._core.encoding import UnknownClass, decode, encode, is_ours
+from bayescore._core.encoding import UnknownClass, decode, encode, is_ours, read_npy, write_npy
 from bayescore._core.files import FilePath, atomic_write
 from bayescore._core.memory import memory_limit
 from bayescore._core.validation import check_number
@@ -48,7 +48,7 @@ def save(model: object, path: FilePath) -> None:
         for number, array in enumerate(arrays):
             entry = zipfile.ZipInfo(f"arrays/{number}.npy")
             with archive.open(entry, "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+                write_npy(member, array)
         manifest = {
             "format": "bayescore",
             "format_version": FORMAT_VERSION,
@@ -105,12 +105,7 @@ def _read_model(archive: zipfile.ZipFile, described: Any) -> Any:
         if (member := unread.pop(name := f"arrays/{number}.npy", None)) is None:
             raise ValueError(f"{name} is missing, or used twice")
         with archive.open(member) as stream:
-            np.lib.format.read_magic(stream)
-            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-            if math.prod(shape) * max(dtype.itemsize, 1) != member.file_size - stream.tell():
-                raise ValueError(f"{name} is not the size that its header states")
-            stream.seek(0)
-            return np.lib.format.read_array(stream, allow_pickle=False)
+            return read_npy(stream, member.file_size, name, last=True)
 
     if not is_ours(model := decode(described, read_array)):
         raise _Refusal("it holds no model")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -196,3 +196,19 @@ def decode(node: Any, read_array: Callable[[int], np.ndarray]) -> Any:
             vars(instance).update(_respelled(name, decode({"dict": fields}, read_array)))
             return instance
     raise ValueError("its manifest has an entry of no known kind")
+
+
+def write_npy(stream: IO[bytes], array: np.ndarray) -> None:
+    np.lib.format.write_array(stream, array, version=(1, 0), allow_pickle=False)
+
+
+def read_npy(stream: IO[bytes], end: int, name: str, *, last: bool = False) -> np.ndarray:
+    """The next ``.npy`` array. It gets memory only if it fits by ``end``, exactly if ``last``."""
+    start = stream.tell()
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    size, room = math.prod(shape) * max(dtype.itemsize, 1), end - stream.tell()
+    if not (room if last else 0) <= size <= room:
+        raise ValueError(f"{name} is not the size that its header states")
+    stream.seek(start)
+    return np.lib.format.read_array(stream, allow_pickle=False)

@@ -6,7 +6,6 @@ Records are appended, and count only once the header's length covers them.
 import hashlib
 import io
 import json
-import math
 import os
 import struct
 import sys
@@ -18,7 +17,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from bayescore._core.encoding import decode, encode
+from bayescore._core.encoding import decode, encode, read_npy, write_npy
 from bayescore._core.files import FilePath, atomic_write, check_writable, claim
 
 FORMAT_VERSION = 1
@@ -38,7 +37,7 @@ def pack(value: Any) -> bytes:
     body = io.BytesIO()
     body.write(json.dumps(encode(value, arrays), separators=(",", ":")).encode() + b"\n")
     for array in arrays:
-        np.lib.format.write_array(body, array, version=(1, 0), allow_pickle=False)
+        write_npy(body, array)
     return body.getvalue()
 
 
@@ -46,13 +45,8 @@ def unpack(packed: bytes) -> Any:
     """The value that :func:`pack` was given."""
     body = io.BytesIO(packed)
     node, arrays = json.loads(body.readline()), []
-    while (start := body.tell()) < len(packed):
-        np.lib.format.read_magic(body)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(body)
-        if not 0 <= math.prod(shape) * dtype.itemsize <= len(packed) - body.tell():
-            raise ValueError("an array is not the size that its header states")
-        body.seek(start)
-        arrays.append(np.lib.format.read_array(body, allow_pickle=False))
+    while body.tell() < len(packed):
+        arrays.append(read_npy(body, len(packed), "an array"))
     return decode(node, arrays.__getitem__)
 
 

@@ -44,7 +44,14 @@ def diagonal_covariances(kind: str, batch: tuple[int, ...], variances: Vector) -
     return np.broadcast_to(one, covariance_shape(kind, batch, len(variances))).copy()
 
 
-def _positive(name: str, blocks: Matrix) -> Matrix:
+def raised_to_floor(blocks: Matrix, units: Matrix) -> tuple[Matrix, bool]:
+    """With no eigenvalue of ``blocks / units`` under 1, and whether there was one."""
+    values, vectors = np.linalg.eigh(blocks / units)
+    lift = (vectors * np.maximum(1 - values, 0)[..., None, :]) @ vectors.mT
+    return blocks + (lift + lift.mT) / 2 * units, bool(values.min() < 1)
+
+
+def positive_definite(name: str, blocks: Matrix) -> Matrix:
     """Checked to be positive definite, and made exactly symmetric."""
     variances = np.diagonal(blocks, axis1=-2, axis2=-1)
     if variances.min() <= 0:
@@ -79,7 +86,9 @@ class Covariances(Immutable):
         self.dense, self._method = kind in ("full", "tied"), setting.method(name)
         self.shared = kind == "tied" and len(batch) == 1
         hint = f" for covariance_type={kind!r}"
-        self._blocks = _positive(name, self._as_blocks(shaped(name, values, self._shape, hint)))
+        self._blocks = positive_definite(
+            name, self._as_blocks(shaped(name, values, self._shape, hint))
+        )
         self._size = self._blocks.shape[-1]
         self._posterior_dof: Matrix | None = None
         self._floor: Matrix | None = None
@@ -102,7 +111,7 @@ class Covariances(Immutable):
         scale = setting.prior(option, default, self._shape)
         if self.dense and as_floats(option, setting.priors.get(option, default)).ndim < 2:
             scale = scale * np.eye(self._size)
-        self._prior_scale = _positive(option, self._as_blocks(scale))
+        self._prior_scale = positive_definite(option, self._as_blocks(scale))
         shape = self._blocks.shape[:-2]
         self._prior_dof = setting.prior("dof_prior", self._size + 2, shape, above=self._size - 1)
 
@@ -112,9 +121,7 @@ class Covariances(Immutable):
             return blocks, False
         if self._size == 1:
             return np.maximum(blocks, self._floor), bool((blocks < self._floor).any())
-        values, vectors = np.linalg.eigh(blocks / self._floor)
-        lift = (vectors * np.maximum(1 - values, 0)[..., None, :]) @ vectors.mT
-        return blocks + (lift + lift.mT) / 2 * self._floor, bool(values.min() < 1)
+        return raised_to_floor(blocks, self._floor)
 
     @property
     def values(self) -> Matrix:

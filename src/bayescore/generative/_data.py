@@ -23,6 +23,7 @@ from bayescore._core.validation import (
     unmasked,
 )
 from bayescore._core.workers import blocks
+from bayescore.inference._digests import canonical
 
 _CELLS = 2**17
 _LEAST_ROWS, _SPARSE_ROWS = 256, 8192
@@ -199,8 +200,5 @@ class Data:
         """A digest of what the evidence is a density of: the table and the labels together."""
         digest = hashlib.sha256(b"inputs and labels")
         for array in self._digested(table):
-            # Adding zero makes -0.0 and 0.0 the same bytes.
-            values = np.add(array, 0.0, dtype=np.float64, order="C")
-            values[np.isnan(values)] = np.nan
-            digest.update(values.astype("<f8", copy=False).tobytes())
+            digest.update(canonical(array, True).tobytes())
         return digest.hexdigest()

@@ -32,6 +32,7 @@ def joint_logs(
 
 def normalised(logs: Matrix) -> tuple[Matrix, Vector]:
     """The probabilities in each row, and the log of the sum that they were divided by."""
+    # The native softmax would round a probability under e^-600 to zero.
     # Classes go first, so that NumPy's inner loops are long.
     terms = logs.T.copy()
     shifts = terms.max(axis=0)

@@ -17,7 +17,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.validation import Seed, as_generator, check_count, check_number
 from bayescore._core.workers import Workers, workers
-from bayescore.distributions._covariance import _positive
+from bayescore.distributions._covariance import positive_definite
 from bayescore.distributions._family import Setting
 from bayescore.inference._table import Table, check_table
 from bayescore.mcmc import Trace
@@ -107,7 +107,10 @@ class DirichletProcessMixture(ProcessQueries):
         # A constant is likelier in one large cluster than in two, and would merge them.
         used = np.nanmax(rows, axis=0) > np.nanmin(rows, axis=0)
         used |= self.covariances_prior is not None or not used.any()
-        scale, d = _positive("covariances_prior", scale)[np.ix_(used, used)], int(used.sum())
+        scale, d = (
+            positive_definite("covariances_prior", scale)[np.ix_(used, used)],
+            int(used.sum()),
+        )
         origin = given.prior("means_prior", columns.mean, (width,))
         self._origin = np.where(used, origin, columns.mean)
         self._used, self._units = np.flatnonzero(used), np.sqrt(np.diag(scale))

@@ -14,6 +14,7 @@ import numpy as np
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.checkpoint import replayed
 from bayescore._core.workers import Workers
+from bayescore.distributions._covariance import raised_to_floor
 from bayescore.distributions._moments import Moments
 from bayescore.statespace._kalman import Passes
 from bayescore.statespace._rows import Data
@@ -119,9 +120,6 @@ class Learner:
                 found = left.T @ left / count
                 found = np.diag(np.diag(found)) if self.diagonal.get(part) else found
                 if part == "observation" and not self.system.exact:
-                    units = np.outer(self.floor, self.floor)
-                    spectrum, axes = np.linalg.eigh(found / units)
-                    if floored := bool(spectrum[0] < 1):
-                        found = found + units * ((axes * np.maximum(1 - spectrum, 0)) @ axes.T)
+                    found, floored = raised_to_floor(found, np.outer(self.floor, self.floor))
                 new[covariance] = (found + found.T) / 2
         return replace(self, system=System(new), floored=floored)
