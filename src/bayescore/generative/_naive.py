@@ -16,9 +16,10 @@ from bayescore._core.columns import split_columns
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import column_names
 from bayescore._core.validation import as_floats, check_finite, check_number, column_label, per_row
-from bayescore.distributions._counts import Poisson, without_gaps
+from bayescore.distributions._counts import without_gaps
 from bayescore.distributions._discrete import Bernoulli, Categorical, Multinomial
 from bayescore.distributions._family import Columns, Family, Setting, share
+from bayescore.distributions._poisson import Poisson
 from bayescore.generative import _columns
 from bayescore.generative._base import GenerativeClassifier, Part, group_of
 from bayescore.generative._data import Data, Group, check_numbers

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from bayescore._core.arrays import Matrix, MaybeArray
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats, check_count
-from bayescore.distributions._counts import Poisson
 from bayescore.distributions._discrete import Bernoulli, Categorical, Multinomial
 from bayescore.distributions._family import Block, Family, Setting, share
+from bayescore.distributions._poisson import Poisson
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
 from bayescore.inference._starts import standardised

@@ -12,10 +12,10 @@ from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats, check_count
 from bayescore.distributions._categories import Categories
-from bayescore.distributions._counts import Poisson
 from bayescore.distributions._discrete import Bernoulli, Multinomial
 from bayescore.distributions._family import Family, Setting, shaped, share
 from bayescore.distributions._mixture_predictive import MixturePredictive
+from bayescore.distributions._poisson import Poisson
 from bayescore.inference._starts import projected
 from bayescore.inference._table import Table
 from bayescore.mixture._base import BaseMixture, Parameters
