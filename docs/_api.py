@@ -114,7 +114,8 @@ def _add_inherited_options(
         known |= _options(source)
     shared: dict[int, tuple[Parameter, list[str]]] = {}
     for option in inspect.signature(documented).parameters:
-        if option in known and option not in own:
+        explained = option in own or f"``{option}``" in (documented.__doc__ or "")
+        if option in known and not explained:
             shared.setdefault(id(known[option]), (known[option], []))[1].append(option)
     if shared:
         parsed = NumpyDocString("\n".join(lines))

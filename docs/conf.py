@@ -1,7 +1,10 @@
 """Sphinx's settings. The build runs no example and needs no network: see contributing.md."""
 
+import re
 import sys
 from pathlib import Path
+
+from sphinx.application import Sphinx
 
 import bayescore
 
@@ -28,3 +31,16 @@ html_theme = "furo"
 html_title = f"bayescore {release}"
 html_show_copyright = False
 html_copy_source = False
+
+
+def _add_sidebar(app: Sphinx, page: str, source: list[str]) -> None:
+    """The index is lists of plain links, which a code host shows too. Each becomes a toctree."""
+    if page == "index":
+        for section in source[0].split("\n## ")[1:]:
+            caption = section.partition("\n")[0]
+            pages = "\n".join(re.findall(r"^- \[.*?\]\((.*?)\.\w+\)", section, re.MULTILINE))
+            source[0] += f"\n```{{toctree}}\n:caption: {caption}\n:hidden:\n\n{pages}\n```\n"
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("source-read", _add_sidebar)

@@ -37,7 +37,7 @@ SCHEDULER = "tcp://head:8786"
 _COMMAND = re.compile(r"\bbayescore +(fit|predict|score|compare|show|detect|demo)\b")
 _PYTHON = re.compile(r"^\s*(>>> |import \w|from [\w.]+ import )", re.MULTILINE)
 _NUMBER = re.compile(r"(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?%?)")
-_LISTINGS = {"text", "formula", "json", "cython", "{toctree}", "{eval-rst}"}
+_LISTINGS = {"text", "formula", "json", "cython"}
 
 
 @dataclass
