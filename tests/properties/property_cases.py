@@ -131,7 +131,7 @@ CASES = _named(
         DENSITY,
         30,
         many=30,
-        short_cut={"means_weight": 0.1},
+        short_cut={"means_weight": 0.1, "n_particles": 2},
     ),
     Case(mixture.BernoulliMixture(2), rows.bits, DISCRETE),
     Case(mixture.CategoricalMixture(2, inference="map"), rows.symbols, DISCRETE),

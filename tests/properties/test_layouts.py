@@ -1,9 +1,11 @@
 """Equal numbers give equal bits, however they are held, and no input is changed."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from properties.property_answers import answers, assert_same_bits, methods, takes
 from properties.property_cases import CASES, brief_fit, each_case
@@ -55,9 +57,15 @@ LAYOUTS = {
 }
 
 
-@each_case()
+# The variants of a class read their data alike.
+ONE_A_CLASS = {type(case.model): name for name, case in reversed(CASES.items())}
+
+
+@pytest.mark.parametrize("name", ONE_A_CLASS.values())
 def test_dtypes_and_layouts_change_no_bit(name):
-    case, model = CASES[name], brief_fit(name)
+    case = CASES[name]
+    fit = partial(case.briefly, optimize=False)  # a kernel's search reads nothing more
+    model = fit(case.data())
     readers = [each for each in methods(model) if takes(getattr(model, each), "X")]
     expected = answers(model, plain := case.data(), readers)
     assert_same_bits(plain, case.data(), "was changed")
@@ -68,7 +76,7 @@ def test_dtypes_and_layouts_change_no_bit(name):
         data = {key: convert(values) for key, values in case.data().items()}
         before = copy.deepcopy(data)
         asked, wanted = (readers, expected) if layout == "strided" else (quick, quickly)
-        assert_same_bits(answers(case.briefly(data), data, asked), wanted, f"as {layout}")
+        assert_same_bits(answers(fit(data), data, asked), wanted, f"as {layout}")
         assert_same_bits(data, before, f"was changed, as {layout}")
 
 
