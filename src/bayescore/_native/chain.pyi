@@ -18,8 +18,28 @@ class Sweep:
         last: NDArray[np.uint8],
         carry: _Array,
         best: bool,
+        gaussians: _Array | None = None,
     ) -> tuple[float, int]: ...
+    def decode(
+        self,
+        chain: Chain,
+        table: _Array,
+        index: NDArray[np.intp] | None,
+        gaussians: _Array | None,
+        ends: NDArray[np.intp],
+        out: NDArray[np.intp],
+    ) -> tuple[float, int]: ...
+    def gather(
+        self,
+        chain: Chain,
+        table: _Array,
+        index: NDArray[np.intp] | None,
+        gaussians: _Array | None,
+        ends: NDArray[np.intp],
+        smooths: bool,
+    ) -> tuple[float, int, tuple[_Array, _Array, _Array] | None]: ...
     def filtered(self, out: _Array) -> None: ...
+    def spent(self) -> _Array: ...
     def smooth(self, later: _Array, out: _Array) -> _Array: ...
     def sample(self, uniforms: _Array, later: int, out: NDArray[np.intp]) -> None: ...
     def trace_back(self, later: int, out: NDArray[np.intp]) -> None: ...

@@ -2,10 +2,18 @@
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs
+from libc.stdint cimport uint32_t
 
+from bayescore._native.families_diagonal cimport _diagonal_block
 from bayescore._native.simd cimport (
-    LANES, vec, vexp, vlargest, vload, vmax, vsplat, vstore,
+    LANES, vec, vexp, vexp_each, vlargest, vload, vmax, vsplat, vstore, vwhere_less,
 )
+
+cdef extern from "chain.h" nogil:
+    double vfirst(vec a)
+    vec vswap(vec a, int k)
+    void prefetch(const void* p, Py_ssize_t bytes)
+    const uint32_t* SOURCES
 
 cdef extern from *:
     # Smaller factors than these are dropped, so that no product is a slow subnormal number.
@@ -44,8 +52,11 @@ cdef struct Tables:
     const double* forward  # [from, to], in bands
     const double* log_forward
     const double* backward  # [to, from], in bands
+    const double* diagonals  # if a row is one vector: [k, j] is from j ^ k to j, for few shuffles
     const double* inward  # [to, from]
     const double* log_inward
+    const double* log_outward  # [from, to]
+    const double* log_stay  # the diagonal
     const Py_ssize_t* first_source  # the states that can reach j are
     const Py_ssize_t* sources  # sources[first_source[j]:first_source[j + 1]]
 
@@ -55,6 +66,8 @@ cdef struct Evidence:
     double* plain  # exp(logs), which Viterbi does without
     double* shifts
     const Py_ssize_t* index
+    const char* upcoming  # what the next chunk's evidence is made from,
+    Py_ssize_t row_bytes  # and the size of its rows
 
 cdef struct Total:
     double value
@@ -132,8 +145,15 @@ cdef inline double _largest(const double* row, Py_ssize_t width) noexcept nogil:
 cdef inline void _exponentiate(
     const double* row, double shift, Py_ssize_t width, double* out,
 ) noexcept nogil:
-    cdef Py_ssize_t q
-    for q in range(width // LANES):
+    cdef Py_ssize_t fours = width // (4 * LANES), q, k
+    cdef vec four[4]
+    for q in range(fours):
+        for k in range(4):
+            four[k] = vload(row + (4 * q + k) * LANES) - shift
+        vexp_each(four, 4, LEAST_LOG_LIKELIHOOD)
+        for k in range(4):
+            vstore(out + (4 * q + k) * LANES, four[k])
+    for q in range(4 * fours, width // LANES):
         vstore(out + q * LANES, vexp(vload(row + q * LANES) - shift, LEAST_LOG_LIKELIHOOD))
 
 
@@ -148,22 +168,56 @@ cdef inline void _copy(const double* row, Py_ssize_t count, double* out) noexcep
             out[j] = row[j]
 
 
+cdef inline void _level(
+    const Tables* c, const double* rows, Py_ssize_t count, bint best, Evidence* out,
+) noexcept nogil:
+    """Take off each padded row's largest entry, which could swamp whatever is added."""
+    cdef Py_ssize_t width = c.width, t, q
+    cdef double* logs = out.logs
+    cdef double* shifts = out.shifts
+    cdef vec top
+    for t in range(count):
+        top = vsplat(-DBL_MAX)
+        for q in range(width // LANES):
+            top = vmax(vload(rows + t * width + q * LANES), top)
+        top = vmax(vswap(top, 1), top)
+        if LANES == 4:
+            top = vmax(vswap(top, 2), top)
+        shifts[t] = vfirst(top)
+        for q in range(width // LANES):
+            vstore(logs + t * width + q * LANES, vload(rows + t * width + q * LANES) - top)
+    if not best:
+        _exponentiate(logs, 0.0, count * width, out.plain)
+
+
 cdef inline void _prepare(
     const Tables* c, const double* rows, Py_ssize_t count, bint best, Evidence* out,
 ) noexcept nogil:
-    """Pad rows and take off each one's largest entry, which could swamp whatever is added."""
-    cdef Py_ssize_t width = c.width, states = c.states, t, q
-    cdef double* logs = out.logs
-    cdef double* shifts = out.shifts
-    cdef double shift
+    """The evidence of rows of log likelihoods."""
+    cdef Py_ssize_t width = c.width, states = c.states, t
     if states < width:
         for t in range(count):
-            vstore(logs + (t + 1) * width - LANES, vsplat(-INFINITY))
-            _copy(rows + t * states, states, logs + t * width)
-        rows = logs
-    for t in range(count):
-        shifts[t] = shift = max(_largest(rows + t * width, width), -DBL_MAX)
-        for q in range(width // LANES):
-            vstore(logs + t * width + q * LANES, vload(rows + t * width + q * LANES) - shift)
-    if not best:
-        _exponentiate(logs, 0.0, count * width, out.plain)
+            vstore(out.logs + (t + 1) * width - LANES, vsplat(-INFINITY))
+            _copy(rows + t * states, states, out.logs + t * width)
+        rows = out.logs
+    _level(c, rows, count, best, out)
+
+
+cdef inline vec _padded(const Tables* c, vec logs) noexcept nogil:
+    """The last vector of a row, with its padded states ruled out."""
+    return vwhere_less(vsplat(0.0), vload(c.padding + c.width - LANES), vsplat(-INFINITY), logs)
+
+
+cdef inline void _prepare_gaussians(
+    const Tables* c, const double* x, Py_ssize_t count, Py_ssize_t columns,
+    const double* parameters, bint best, Evidence* out,
+) noexcept nogil:
+    """The evidence of rows of values, under a diagonal Gaussian for each state."""
+    cdef Py_ssize_t width = c.width, t
+    cdef double* tail = out.logs + width - LANES
+    _diagonal_block(x, count, columns, parameters, (c.states + LANES - 1) // LANES, width,
+                    out.logs, NULL)
+    if c.states < width:
+        for t in range(count):
+            vstore(tail + t * width, _padded(c, vload(tail + t * width)))
+    _level(c, out.logs, count, best, out)

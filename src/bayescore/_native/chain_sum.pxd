@@ -6,17 +6,18 @@
 # logarithms too, and works out that state's share from its predecessors.
 #
 # Where a row is one vector, a *glide* takes the ordinary steps in registers. It stops at
-# anything else, and the general step takes over.
+# anything else, and the general step takes over. It rescales nothing and stores no prediction, so
+# in such a chain a row of `filtered` is known only up to a factor.
 
 from libc.math cimport INFINITY, exp, log
 from libc.string cimport memset
 
 from bayescore._native.chain_rows cimport (
     LEAST_POSTERIOR, SUNK, Evidence, Tables, Total, _add, _copy, _exponentiate, _largest,
-    _product, flag,
+    _product, flag, prefetch, vswap,
 )
 from bayescore._native.simd cimport (
-    LANES, vec, vlane, vless, vload, vlog, vmax, vmin, vsplat, vstore, vsum, vwhere_less,
+    LANES, vec, vless, vload, vlog, vmax, vmin, vsplat, vstore, vsum, vwhere_less,
 )
 
 
@@ -46,6 +47,16 @@ cdef inline double _inflow(
     return total
 
 
+cdef inline void _normalise(const double* row, Py_ssize_t width, double* out) noexcept nogil:
+    cdef vec mass = vsplat(0.0)
+    cdef Py_ssize_t q
+    for q in range(width // LANES):
+        mass = mass + vload(row + q * LANES)
+    mass = vsplat(vsum(mass))
+    for q in range(width // LANES):
+        vstore(out + q * LANES, vload(row + q * LANES) / mass)
+
+
 cdef inline bint _has_sunk(const double* predicted, Py_ssize_t width) noexcept nogil:
     cdef vec least = vload(predicted)
     cdef Py_ssize_t q
@@ -54,11 +65,17 @@ cdef inline bint _has_sunk(const double* predicted, Py_ssize_t width) noexcept n
     return vless(least, vsplat(SUNK))
 
 
-cdef inline vec _lane_product(vec x, const double* matrix) noexcept nogil:
-    cdef vec even = vload(matrix) * vlane(x, 0), odd = vload(matrix + LANES) * vlane(x, 1)
+cdef inline void _load_rows(const double* matrix, vec* out) noexcept nogil:
+    cdef Py_ssize_t k
+    for k in range(LANES):
+        out[k] = vload(matrix + k * LANES)
+
+
+cdef inline vec _lane_product(vec x, const vec* diagonals) noexcept nogil:
+    cdef vec even = x * diagonals[0], odd = vswap(x, 1) * diagonals[1]
     if LANES == 4:
-        even = vload(matrix + 2 * LANES) * vlane(x, 2) + even
-        odd = vload(matrix + 3 * LANES) * vlane(x, 3) + odd
+        even = vswap(x, 2) * diagonals[2] + even
+        odd = vswap(x, 3) * diagonals[3] + odd
     return even + odd
 
 
@@ -67,26 +84,38 @@ cdef inline Py_ssize_t _glide_forward(
     const double* prior, double* filtered, double* predicted,
     double* product, double* shifted,  # multiplied, and added to
 ) noexcept nogil:
-    """Return the row that it stopped at. Only what it stores is rescaled: no step waits on that."""
+    """Return the row that it stopped at. Only the row before that gets its prediction."""
     cdef const double* plain = e.plain
+    cdef const double* shifts = e.shifts
     cdef const Py_ssize_t* index = e.index
-    cdef const double* matrix = c.forward
-    cdef vec ahead = vload(prior), padding = vload(c.padding), joint, after
-    cdef double scale, reached = 1.0, shifts = 0.0
+    cdef const char* upcoming = e.upcoming
+    cdef Py_ssize_t first = t, row_bytes = e.row_bytes, kind, k
+    cdef vec ahead = vload(prior), padding = vload(c.padding), evidence, after
+    # Between these bounds no state has sunk, whatever the row's scale.
+    cdef vec least = vsplat(1e5 * SUNK) - padding, most = vsplat(1e4)
+    cdef vec matrix[4]
+    cdef vec weighted[4]
+    cdef double scale, total = 0.0
+    _load_rows(c.diagonals, matrix)
     while t < count and not last[t]:
-        joint = ahead * vload(plain + index[t] * LANES)
-        ahead = _lane_product(joint, matrix)
-        scale = 1.0 / vsum(joint)
-        after = ahead * scale + padding
-        if scale > 1e40 or vless(after, vsplat(SUNK)):
+        prefetch(upcoming, t * row_bytes)
+        kind = index[t]
+        # The evidence goes into the matrix, which need not wait for the step before.
+        evidence = vload(plain + kind * LANES)
+        for k in range(LANES):
+            weighted[k] = matrix[k] * vswap(evidence, k)
+        after = _lane_product(ahead, weighted)
+        if vless(after, least) | vless(most, after):
             break
-        vstore(filtered + t * LANES, joint * scale)
-        vstore(predicted + t * LANES, after)
-        reached = scale
-        shifts += e.shifts[index[t]]
+        vstore(filtered + t * LANES, ahead * evidence)
+        ahead = after
+        total += shifts[kind]
         t += 1
-    product[0] *= reached
-    shifted[0] += shifts
+    if t > first:
+        scale = 1.0 / vsum(vload(filtered + (t - 1) * LANES))
+        vstore(predicted + (t - 1) * LANES, ahead * scale + padding)
+        product[0] *= scale
+        shifted[0] += total
     return t
 
 
@@ -147,7 +176,7 @@ cdef inline Py_ssize_t _filter(
 
         # One log for a long run of steps.
         product *= scale
-        if not 1e-200 < product < 1e200:
+        if not 1e-150 < product < 1e150:
             _add(total, -log(product))
             product = 1.0
 
@@ -200,38 +229,45 @@ cdef inline vec _flushed(vec value) noexcept nogil:
 
 cdef inline Py_ssize_t _glide_backward(
     const Tables* c, const flag* last, Py_ssize_t t, const flag* logged, const double* filtered,
-    double* predicted, double* later, double* out, double* pairs,
+    double* later, double* out, Py_ssize_t stride, double* pairs,
 ) noexcept nogil:
     """Return the row that it stopped at. It adds its own rows to ``pairs``."""
-    cdef const double* matrix = c.backward
-    cdef Py_ssize_t states = c.states, i
-    cdef vec pulled = vsplat(1.0), row = vload(later), ratio
+    cdef Py_ssize_t k
+    cdef vec pulled = vsplat(1.0), row = vload(later), padding = vload(c.padding), before, ratio
+    cdef vec forward[4]
+    cdef vec backward[4]
     cdef vec sums[LANES]
-    for i in range(LANES):
-        sums[i] = vsplat(0.0)
+    _load_rows(c.diagonals, forward)
+    for k in range(LANES):
+        sums[k], backward[k] = vsplat(0.0), vswap(forward[k], k)
     while t >= 0 and not (last[t] | logged[t]):
-        ratio = pulled * (row / vload(predicted + t * LANES))
-        pulled, row = _lane_product(ratio, matrix), vload(filtered + t * LANES)
-        for i in range(LANES):
-            sums[i] = ratio * filtered[t * LANES + i] + sums[i]
-        if states == LANES:
+        before = vload(filtered + t * LANES)
+        ratio = pulled * (row / (_lane_product(before, forward) + padding))
+        pulled, row = _lane_product(ratio, backward), before
+        for k in range(LANES):
+            sums[k] = ratio * vswap(row, k) + sums[k]
+        if stride == LANES:
             vstore(out + t * LANES, _flushed(pulled * row))
         else:
             vstore(later, _flushed(pulled * row))
-            _copy(later, states, out + t * states)
+            _copy(later, stride, out + t * stride)
         t -= 1
     vstore(later, _flushed(pulled * row))
-    for i in range(LANES):
-        vstore(pairs + i * LANES, vload(pairs + i * LANES) + sums[i])
+    for k in range(LANES):
+        vstore(pairs + k * LANES, vload(pairs + k * LANES) + sums[k])
     return t
 
 
 cdef inline void _smooth(
     const Tables* c, const flag* last, Py_ssize_t count, const flag* logged,
-    double* filtered, double* predicted,  # become plain probabilities, and smoothed / predicted
+    double* filtered,  # become plain probabilities
+    const double* predicted,
     double* later,  # in and out: the smoothed probabilities of the row after
-    double* out, double* counts,
-    double* pairs,  # filtered.T @ predicted is added to it, if a row is one vector
+    double* out,  # a row of it may lie over the same or later rows of the input
+    Py_ssize_t stride,  # the length of those rows: the states, or the width
+    double* ratios,  # out: smoothed / predicted, unless a row is one vector
+    double* counts,
+    double* pairs,  # if it is, filtered.T @ ratios is added here, laid out as the diagonals are
     double* scratch,
 ) noexcept nogil:
     # smoothed[t, i] = filtered[t, i] * sum over j of A[i, j] smoothed[t + 1, j] / predicted[t, j]
@@ -240,23 +276,22 @@ cdef inline void _smooth(
     cdef double* share = scratch + width
     cdef double* row
     cdef double* ratio
-    cdef double mass = 0.0
     cdef vec value
     while t >= 0:
         if width == LANES and not logged[t]:
-            t = _glide_backward(c, last, t, logged, filtered, predicted, later, out, pairs)
+            t = _glide_backward(c, last, t, logged, filtered, later, out, stride, pairs)
             if t < 0:
                 break
-        row, ratio = filtered + t * width, predicted + t * width
+        row, ratio = filtered + t * width, ratios + t * width
         if last[t]:
             memset(ratio, 0, width * sizeof(double))
             _copy(row, width, later)
         else:
             if logged[t]:
-                _smooth_sunk(c, row, ratio, later, share, counts)
+                _smooth_sunk(c, row, predicted + t * width, later, share, counts)
                 _exponentiate(row, 0.0, width, row)
             for q in range(width // LANES):
-                value = vsplat(1.0) / vmax(vload(ratio + q * LANES), vsplat(SUNK))
+                value = vsplat(1.0) / vmax(vload(predicted + t * width + q * LANES), vsplat(SUNK))
                 vstore(ratio + q * LANES, value * vload(later + q * LANES))
             _product(ratio, c.backward, width, False, t, pulled)
             for q in range(width // LANES):
@@ -266,14 +301,12 @@ cdef inline void _smooth(
                 vstore(later + q * LANES, _flushed(value))
             if width == LANES:
                 for j in range(LANES):
-                    vstore(pairs + j * LANES, vload(ratio) * row[j] + vload(pairs + j * LANES))
-        _copy(later, c.states, out + t * c.states)
+                    value = vload(ratio) * vswap(vload(row), j)
+                    vstore(pairs + j * LANES, vload(pairs + j * LANES) + value)
+        _copy(later, stride, out + t * stride)
         t -= 1
     # Each step keeps the sum at one but for rounding, which must not build up.
-    for j in range(c.states):
-        mass += later[j]
-    for j in range(c.states):
-        later[j] /= mass
+    _normalise(later, width, later)
 
 
 cdef inline void _sample(

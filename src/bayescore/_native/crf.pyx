@@ -283,7 +283,9 @@ cdef class MarginDual:
         cdef double* forward = &self.links[0, 0]
         cdef double* prior = &self.links[2 * width + 2, 0]
         cdef Total total = Total(0.0, 0.0)
-        cdef Evidence e = Evidence(&self.room[0, 0], NULL, &self.room[1, 0], &self.in_order[0])
+        cdef Evidence e = Evidence(
+            &self.room[0, 0], NULL, &self.room[1, 0], &self.in_order[0], NULL, 0
+        )
         cdef Tables c
         for i in range(states):
             for j in range(states):
@@ -296,7 +298,7 @@ cdef class MarginDual:
         _prepare(&c, &self.unary[0, 0], length, True, &e)
         memset(&self.traced[0], 0, length * sizeof(Py_ssize_t))
         if length == _maximize(
-            &c, &e, &self.last[0], length, prior, &self.room[2, 0], &self.pointers[0], &total
+            &c, &e, &self.last[0], length, NULL, prior, &self.room[2, 0], &self.pointers[0], &total
         ):
             _trace_back(&c, &self.last[0], length, &self.room[2, 0], &self.pointers[0], 0,
                         &self.traced[0])

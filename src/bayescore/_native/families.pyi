@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 _Array = NDArray[np.float64]
 
 class Quadratic:
+    lanes: _Array
     def __init__(self, parameters: _Array, columns: int, full: bool) -> None: ...
     def fill(self, x: _Array, out: _Array) -> None: ...
 

@@ -8,6 +8,9 @@ import numpy as np
 
 from libc.string cimport memcpy
 
+from bayescore._native.families_diagonal cimport (
+    ROWS, _accumulate, _diagonal_block, _diagonal_sums, _has_gaps, _store_some,
+)
 from bayescore._native.layout cimport require
 from bayescore._native.simd cimport LANES, vec, vload, vsplat, vstore
 
@@ -21,7 +24,6 @@ cdef extern from *:
     """
 
 cdef enum:
-    ROWS = 4  # rows that share a load of the parameters
     FEW = 6  # sums that stay in registers
     CHUNK = 64  # rows that stay in the first cache while each vector of components visits them
 
@@ -49,45 +51,6 @@ cdef inline vec _load_some(const double* p, const double* end) noexcept nogil:
     vstore(lanes, vsplat(0.0))
     memcpy(lanes, p, (end - p) * sizeof(double))
     return vload(lanes)
-
-
-cdef inline void _store_some(double* p, vec value, const double* end) noexcept nogil:
-    """Lanes past a row's end spill into the next row, which must be written afterwards."""
-    cdef double lanes[LANES]
-    if end - p >= LANES:
-        vstore(p, value)
-    else:
-        vstore(lanes, value)
-        memcpy(p, lanes, (end - p) * sizeof(double))
-
-
-cdef inline bint _has_gaps(const double* x, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i, gaps = 0
-    for i in range(count):
-        gaps |= -<Py_ssize_t>(x[i] != x[i])
-    return gaps != 0
-
-
-cdef inline void _diagonal_rows(
-    const double* x, Py_ssize_t n_rows, Py_ssize_t columns, bint gaps, const double* p,
-    Py_ssize_t components, double* out, const double* end,
-) noexcept nogil:
-    # p has the means, the scales, the constants and their sum.
-    cdef vec sums[ROWS]
-    cdef vec mean, scale, z
-    cdef Py_ssize_t r, d
-    for r in range(n_rows):
-        sums[r] = vsplat(0.0) if gaps else vload(p + 3 * columns * LANES)
-    for d in range(columns):
-        mean, scale = vload(p + d * LANES), vload(p + (columns + d) * LANES)
-        for r in range(n_rows):
-            z = (x[r * columns + d] - mean) * scale
-            if not gaps:
-                sums[r] = sums[r] - z * z
-            elif x[r * columns + d] == x[r * columns + d]:
-                sums[r] = sums[r] + (vload(p + (2 * columns + d) * LANES) - z * z)
-    for r in range(n_rows):
-        _store_some(out + r * components, sums[r], end)
 
 
 cdef inline void _full_rows(
@@ -124,6 +87,7 @@ cdef class Quadratic:
     """
 
     cdef double[:, :, ::1] parameters
+    cdef readonly object lanes  # the same, as an array
     cdef Py_ssize_t components, columns
     cdef bint full
 
@@ -134,7 +98,7 @@ cdef class Quadratic:
             "the parameters do not match the columns",
         )
         self.parameters, self.components = _in_lanes(parameters), parameters.shape[0]
-        self.columns, self.full = columns, full
+        self.columns, self.full, self.lanes = columns, full, self.parameters.base
 
     def fill(self, const double[:, ::1] x not None, double[:, ::1] out not None):
         cdef Py_ssize_t n = x.shape[0], columns = self.columns, components = self.components
@@ -145,64 +109,25 @@ cdef class Quadratic:
         cdef double[::1] scratch = np.empty(columns * ROWS * LANES)
         cdef const double* end = &out[0, 0] + n * components
         cdef const double* p
-        cdef Py_ssize_t first = 0, stop, t, q
-        cdef bint gaps
+        cdef Py_ssize_t vectors = self.parameters.shape[0], first = 0, stop, t, q
         with nogil:
             while first < n:
                 stop = min(first + CHUNK, n)
-                gaps = not self.full and _has_gaps(&x[first, 0], (stop - first) * columns)
-                # The last vector goes first, so that the others overwrite what it spills.
-                for q in range(self.parameters.shape[0] - 1, -1, -1):
-                    p, t = &self.parameters[q, 0, 0], first
-                    while t + ROWS <= stop:
-                        if self.full:
+                if self.full:
+                    # The last vector goes first, so that the others overwrite what it spills.
+                    for q in range(vectors - 1, -1, -1):
+                        p, t = &self.parameters[q, 0, 0], first
+                        while t + ROWS <= stop:
                             _full_rows(&x[t, 0], ROWS, columns, p, components, &out[t, q * LANES],
                                        end, &scratch[0])
-                        elif gaps:
-                            break
-                        else:
-                            _diagonal_rows(&x[t, 0], ROWS, columns, False, p, components,
-                                           &out[t, q * LANES], end)
-                        t += ROWS
-                    for t in range(t, stop):
-                        if self.full:
+                            t += ROWS
+                        for t in range(t, stop):
                             _full_rows(&x[t, 0], 1, columns, p, components, &out[t, q * LANES],
                                        end, &scratch[0])
-                        else:
-                            _diagonal_rows(&x[t, 0], 1, columns, True, p, components,
-                                           &out[t, q * LANES], end)
+                else:
+                    _diagonal_block(&x[first, 0], stop - first, columns, &self.parameters[0, 0, 0],
+                                    vectors, components, &out[first, 0], end)
                 first = stop
-
-
-cdef inline void _column_sums(
-    const double* x, const double* weights, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    const double* centres, double* sums, Py_ssize_t columns, bint gaps,
-) noexcept nogil:
-    # Sums of w, w g and w g² for a few columns, where g = x - centre.
-    cdef vec count[ROWS]
-    cdef vec first[ROWS]
-    cdef vec second[ROWS]
-    cdef vec w, gap, moved
-    cdef Py_ssize_t t, d
-    for d in range(n_columns):
-        count[d] = first[d] = second[d] = vsplat(0.0)
-    for t in range(n_rows):
-        w = vload(weights + t * LANES)
-        if gaps and x[t * columns] != x[t * columns]:
-            continue
-        count[0] = count[0] + w
-        for d in range(n_columns):
-            gap = x[t * columns + d] - vload(centres + d * LANES)
-            moved = w * gap
-            first[d], second[d] = first[d] + moved, moved * gap + second[d]
-    for d in range(n_columns):
-        _accumulate(sums + d * LANES, count[0])
-        _accumulate(sums + (columns + d) * LANES, first[d])
-        _accumulate(sums + (2 * columns + d) * LANES, second[d])
-
-
-cdef inline void _accumulate(double* p, vec value) noexcept nogil:
-    vstore(p, vload(p) + value)
 
 
 cdef inline void _product_sums(
@@ -261,7 +186,7 @@ def moments(
     cdef double[::1] scratch = np.empty((columns + 1) * CHUNK * LANES if full else 1)
     cdef const double* end = &weights[0, 0] + n * components
     cdef double w[CHUNK * LANES]
-    cdef Py_ssize_t first = 0, size, t, q, d
+    cdef Py_ssize_t first = 0, size, t, q
     cdef bint gaps
     with nogil:
         while first < n:
@@ -273,15 +198,9 @@ def moments(
                 if full:
                     _product_sums(&x[first, 0], w, size, &means[q, 0, 0], &sums[q, 0, 0], columns,
                                   &scratch[0])
-                    continue
-                d = 0
-                while not gaps and d + ROWS <= columns:
-                    _column_sums(&x[first, d], w, size, ROWS, &means[q, d, 0], &sums[q, d, 0],
-                                 columns, False)
-                    d += ROWS
-                for d in range(d, columns):
-                    _column_sums(&x[first, d], w, size, 1, &means[q, d, 0], &sums[q, d, 0],
-                                 columns, True)
+                else:
+                    _diagonal_sums(&x[first, 0], w, LANES, size, columns, gaps, &means[q, 0, 0],
+                                   &sums[q, 0, 0])
             first += size
     return _from_lanes(sums, components).reshape(components, -1, columns)
 

@@ -22,6 +22,8 @@ from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Block, Family, Setting, by_component, share
 from bayescore.distributions._mixture_predictive import MixturePredictive
 
+_FEW_SYMBOLS = 256  # a pass prepares the whole table, however few its rows
+
 
 class _Outcomes(Family):
     """Its statistics are the weighted count of each outcome."""
@@ -83,10 +85,20 @@ class Categorical(_Outcomes):
     def log_density(self, block: Block, out: Matrix) -> Matrix | Lookup:
         if len(out) < len(self._table):
             return self._table.take(self._index(block), axis=0, out=out)
+        return self.deferred(block)
+
+    @property
+    def defers(self) -> bool:
+        return self.n_symbols <= _FEW_SYMBOLS
+
+    def deferred(self, block: Block) -> Lookup:
         return Lookup(self._table, self._index(block))
 
+    def from_sums(self, sums: Matrix) -> Matrix:
+        return sums[:-1].T
+
     def statistics(self, block: Block, weights: Matrix) -> Matrix:
-        return families.tally(self._index(block), weights, self.n_symbols + 1)[:-1].T
+        return self.from_sums(families.tally(self._index(block), weights, self.n_symbols + 1))
 
     def drawn_statistics(
         self, block: Block, components: Indices, room: Matrix, generator: np.random.Generator

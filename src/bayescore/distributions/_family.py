@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 
 from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
 from bayescore._core.validation import as_floats
+from bayescore._native import families
 from bayescore.distributions._mixture_predictive import MixturePredictive
 
 #: A component with less weight than this keeps its parameters, as the data say nothing of them.
@@ -41,6 +42,20 @@ class Block(NamedTuple):
         rows = np.isnan(self.values[:, 0])
         rows[rows] = np.isnan(self.values[rows]).all(axis=1)
         return rows
+
+
+class Deferred(NamedTuple):
+    """The log densities of a diagonal ``quadratic`` at ``values``, which a pass works out itself.
+
+    It finds a row with an infinity impossible.
+    """
+
+    quadratic: families.Quadratic
+    values: Matrix
+
+    def written(self, out: Matrix) -> Matrix:
+        self.quadratic.fill(self.values, out)
+        return out
 
 
 class Columns(NamedTuple):
@@ -160,6 +175,19 @@ class Family(Immutable, ABC):
     @abstractmethod
     def log_density(self, block: Block, out: Matrix) -> Matrix | Lookup:
         """log p(row | component), with missing cells integrated out. It may use ``out``."""
+
+    @property
+    def defers(self) -> bool:
+        """Whether it has ``deferred`` log densities, and so statistics ``from_sums``."""
+        return False
+
+    def deferred(self, block: Block) -> Deferred | Lookup:
+        """``log_density``, for a pass that need not hold them."""
+        raise NotImplementedError(f"{type(self).__name__} does not defer its log densities")
+
+    def from_sums(self, sums: Matrix) -> Any:
+        """The ``statistics``, from that pass's own sums. None if those have too few digits."""
+        raise NotImplementedError(f"{type(self).__name__} does not defer its log densities")
 
     @abstractmethod
     def statistics(self, block: Block, weights: Matrix) -> Any:

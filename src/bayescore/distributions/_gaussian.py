@@ -11,10 +11,18 @@ from bayescore._core.arrays import Indices, Matrix
 from bayescore._native import families
 from bayescore._native import responsibilities as native
 from bayescore.distributions._covariance import Covariances
-from bayescore.distributions._family import EMPTY, Block, Family, Setting, by_component, share
+from bayescore.distributions._family import (
+    EMPTY,
+    Block,
+    Deferred,
+    Family,
+    Setting,
+    by_component,
+    share,
+)
 from bayescore.distributions._gaps import with_gaps_drawn
 from bayescore.distributions._mixture_predictive import MixturePredictive
-from bayescore.distributions._moments import Moments, expected_moments, moments
+from bayescore.distributions._moments import Moments, accurate_moments, expected_moments, moments
 
 
 class Gaussian(Family):
@@ -80,6 +88,16 @@ class Gaussian(Family):
         else:
             self._quadratic.fill(values, out)
         return out
+
+    @property
+    def defers(self) -> bool:
+        return not self._covariances.dense
+
+    def deferred(self, block: Block) -> Deferred:
+        return Deferred(self._quadratic, block.floats())
+
+    def from_sums(self, sums: Matrix) -> Moments | None:
+        return accurate_moments(sums)
 
     def statistics(self, block: Block, weights: Matrix) -> Moments:
         if self._must_condition(values := block.floats()):

@@ -80,6 +80,12 @@ def moments(values: Matrix, weights: Matrix, centres: Matrix, dense: bool = Fals
     return result
 
 
+def accurate_moments(sums: Matrix) -> Moments | None:
+    """From the diagonal sums of ``families.moments``, unless the centres were too far off."""
+    result = _centred(sums, False)
+    return None if _lost_digits(result) else result
+
+
 def expected_moments(
     gaussians: native.Conditionals, rows: native.Patterns, weights: Matrix
 ) -> Moments:

@@ -51,6 +51,10 @@ class Student(Gaussian):
         squares = 2 * (peaks - Gaussian.log_density(self, Block(values), np.empty(shape)))
         return peaks, np.maximum(squares, 0), self.n_columns - missing.sum(axis=1)
 
+    @property
+    def defers(self) -> bool:
+        return False
+
     def log_density(self, block: Block, out: Matrix) -> Matrix:
         if self._separate:
             parts = self._means, self._covariances.variances, np.full(1, np.inf), self._degrees

@@ -293,12 +293,11 @@ class BaseHMM(Queries):
             if (names := column_names(covariates)) is not None:
                 self.covariate_names_in_ = names
             setting, parameters, given = self._plan(data, warm)
-            fingerprint = pool.later(lambda: data.fingerprint(pool))
-            shared = pool.later(lambda: data.shared_fingerprint(pool))
+            fingerprints = pool.later(lambda: data.fingerprints(pool))
             best = self._search(data, setting, parameters, given, pool, progress)
             self._adopt(best.learner.model, setting.structure)
             self._record(best, data)
-            self.data_fingerprint_, self._shared_fingerprint = fingerprint(), shared()
+            self.data_fingerprint_, self._shared_fingerprint = fingerprints()
         warn_of(self, best, self._cautions(best))
         return self
 

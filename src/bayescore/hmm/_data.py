@@ -17,7 +17,12 @@ from bayescore._core.workers import Workers, blocks
 from bayescore.distributions._family import Block, Columns
 from bayescore.distributions._moments import Summary
 from bayescore.inference._cells import Cells
-from bayescore.inference._digests import canonical, is_short_column, seen_fingerprint
+from bayescore.inference._digests import (
+    add_unit_weights,
+    canonical,
+    is_short_column,
+    seen_fingerprint,
+)
 from bayescore.inference._sequences import Sequences
 from bayescore.inference._views import AnyRows, Reshaped, as_matrix, stored_numbers, survey
 
@@ -93,11 +98,17 @@ class Data(Cells):
     known: AnyRows | None = None
     n_lags: int = 0
     names: Any = None
+    checked: bool = True  # if not, the rows are only good for a pass that finds infinities itself
 
     def __post_init__(self) -> None:
         self.n_rows, self.n_columns = self.values.shape
         self.n_covariates = self.n_lags * self.n_columns + self.covariates.shape[1]
         self.pieces = blocks(self.n_rows, _CELLS // self.n_columns + 1)
+        if self.checked:
+            self.check()
+
+    def check(self) -> None:
+        """Refuse an infinity, and set ``has_gaps``."""
         self.has_gaps = self._find_gaps()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -177,16 +188,24 @@ class Data(Cells):
         """On a spare thread of ``pool``, this ends when the fit does."""
         return (self.block(rows).values for rows in (pool or Workers()).while_wanted(self.pieces))
 
-    def fingerprint(self, pool: Workers | None = None) -> str:
-        """A digest of what the evidence is a density of: the values, and any known states."""
+    def _digest(self, pool: Workers | None) -> "hashlib._Hash":
         digest = hashlib.sha256()
         for values in self._contents(pool):
             digest.update(canonical(values, self.has_gaps or self.n_lags > 0).data)
         for rows in self.pieces if self.known is not None else ():
             digest.update(np.asarray(self.states(rows), "<i8", order="C").data)
-        return digest.hexdigest()
+        return digest
 
-    def shared_fingerprint(self, pool: Workers | None = None) -> str | None:
-        """The digest by which other families know these rows, if it may not be ``fingerprint``."""
-        needed = is_short_column(self.values) or self.n_observed < self.n_rows
-        return seen_fingerprint(self._contents(pool)) if needed and self.known is None else None
+    def fingerprint(self) -> str:
+        """A digest of what the evidence is a density of: the values, and any known states."""
+        return self._digest(None).hexdigest()
+
+    def fingerprints(self, pool: Workers) -> tuple[str, str | None]:
+        """That, and the digest by which other families know these rows, if it may differ."""
+        own = (digest := self._digest(pool)).hexdigest()
+        if self.known is None and self.n_observed < self.n_rows:
+            return own, seen_fingerprint(self._contents(pool))
+        if self.known is None and is_short_column(self.values):
+            add_unit_weights(digest, self.n_rows)
+            return own, digest.hexdigest()
+        return own, None

@@ -38,9 +38,13 @@ class WithCovariances(BaseHMM):
                 )
             size = 16 * self.n_components * data.n_columns**2
             require_memory(size, "A covariance matrix a state", "Use covariance_type='diag'.")
-        summary, rows = super()._summary(data), data.sample_rows()
+        summary = super()._summary(data) | {"variance_floor": floor}
+        given = all(getattr(self, f"{name}_init") is not None for name in self._EMISSIONS)
+        if given and self.inference == "ml":
+            return summary  # only priors and guessed starts use the tightness
+        rows = data.sample_rows()
         local = tightness(data, rows, data.sample.floats(), summary["columns"].variance)
-        return summary | {"variance_floor": floor, "tightness": local}
+        return summary | {"tightness": local}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

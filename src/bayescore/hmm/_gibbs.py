@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Lookup, Matrix, MaybeArray, Vector
+from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
@@ -20,6 +20,7 @@ from bayescore.hmm._data import Data
 from bayescore.hmm._labels import Labels
 from bayescore.hmm._model import PROBABILITIES, Model
 from bayescore.inference._passes import Passes
+from bayescore.inference._sequences import Evidence
 from bayescore.mcmc._chains import chain_generators, warned
 from bayescore.mcmc._checkpoints import opened_for
 from bayescore.mcmc._names import Layout, Shapes, as_bounds, spans
@@ -49,7 +50,7 @@ def sweep(
     """
     family, emissions = model.family, model.emissions(data)
 
-    def evaluate(rows: slice, room: Matrix) -> Matrix | Lookup:
+    def evaluate(rows: slice, room: Matrix) -> Evidence:
         check()
         return emissions(rows, room)
 

@@ -12,7 +12,7 @@ from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Block, Family
 from bayescore.hmm._data import Data
 from bayescore.inference._passes import Expectations, Passes
-from bayescore.inference._sequences import Emissions
+from bayescore.inference._sequences import Deferring, Emissions, Evidence
 from bayescore.inference._spans import Spans
 
 PROBABILITIES = ("startprob", "transmat", "emissionprob", "weights")
@@ -46,8 +46,10 @@ class Model:
             self.family.drawn(counts.statistics, generator),
         )
 
-    def _evaluate(self, rows: tuple[Block, np.ndarray | None], room: Matrix) -> Matrix | Lookup:
+    def _evaluate(self, rows: tuple[Block, np.ndarray | None], room: Matrix) -> Evidence:
         block, known = rows
+        if known is None and self.family.defers:
+            return self.family.deferred(block)
         table = self.family.log_density(block, room)
         if known is None:
             return table
@@ -63,10 +65,20 @@ class Model:
     def emissions(self, data: Data) -> Emissions:
         return lambda rows, room: self._evaluate(data.read(rows), room)
 
+    def deferring(self, data: Data) -> Deferring | None:
+        """The emissions, if one native call can take a batch of sequences from rows to results."""
+        if self.family.defers and data.known is None and data.sequences.all_fit:
+            return lambda rows: self.family.deferred(data.block(rows))
+        return None
+
+    def log_likelihood(self, data: Data, pool: Workers) -> float:
+        spans, deferring = self.spans(data, pool), self.deferring(data)
+        return spans.sums(deferring, False)[0] if deferring else spans.log_likelihood()
+
     def passes(self, data: Data, pool: Workers) -> Passes:
         """For answers with a value for each row."""
         chain = self.start.effective(), self.transitions.effective()
-        return Passes(*chain, self.emissions(data), data.sequences, pool)
+        return Passes(*chain, self.emissions(data), data.sequences, pool, self.deferring(data))
 
     def spans(self, data: Data, pool: Workers) -> Spans:
         """For totals."""
@@ -108,8 +120,12 @@ class BaumWelch:
 
     def gather(self, family: Family | None = None) -> tuple[float, Expectations]:
         """The E step, with the log likelihood alone. Another ``family`` may take the statistics."""
-        taker = family or self.model.family
-        return self.model.spans(self.data, self.pool).expectations(
+        taker, spans = family or self.model.family, self.model.spans(self.data, self.pool)
+        if family is None and (deferring := self.model.deferring(self.data)):
+            value, found = spans.sums(deferring, True)
+            if (statistics := taker.from_sums(found.statistics)) is not None:
+                return value, found._replace(statistics=statistics)
+        return spans.expectations(
             lambda rows, weights: taker.statistics(rows[0], weights), taker.merge
         )
 
@@ -118,7 +134,7 @@ class BaumWelch:
         return value + self.model.penalty(), expectations
 
     def objective(self) -> float:
-        return self.model.spans(self.data, self.pool).log_likelihood() + self.model.penalty()
+        return self.model.log_likelihood(self.data, self.pool) + self.model.penalty()
 
     def updated(self, statistics: Expectations) -> Self:
         model = Model(

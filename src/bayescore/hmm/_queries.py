@@ -92,7 +92,12 @@ class Queries(Estimator, ABC):
         return kept[1]
 
     def _data(
-        self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
+        self,
+        X: ArrayLike,
+        y: MaybeArray,
+        lengths: MaybeArray,
+        covariates: MaybeArray,
+        checked: bool = True,
     ) -> Data:
         values, n_states = as_matrix(X, "X"), check_count("n_components", self.n_components)
         inputs = check_covariates(
@@ -106,6 +111,7 @@ class Queries(Estimator, ABC):
             check_known_states(y, len(values), n_states),
             self._n_lags(),
             column_names(values if isinstance(values, Stored) else X),
+            checked,
         )
 
     def _name_columns(self, X: ArrayLike, data: Data, *, reset: bool) -> None:
@@ -139,9 +145,15 @@ class Queries(Estimator, ABC):
         self._match_covariates(family, data.covariates.shape[1])
 
     def _checked(
-        self, model: Model, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
+        self,
+        model: Model,
+        X: ArrayLike,
+        y: MaybeArray,
+        lengths: MaybeArray,
+        covariates: MaybeArray,
+        checked: bool = True,
     ) -> Data:
-        data = self._data(X, y, lengths, covariates)
+        data = self._data(X, y, lengths, covariates, checked)
         if hasattr(self, "feature_names_in_"):
             self._name_columns(X, data, reset=False)
         self._match(data, model.family)
@@ -152,9 +164,14 @@ class Queries(Estimator, ABC):
         self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
     ) -> Iterator[Passes]:
         model = self._fitted_model()
-        data = self._checked(model, X, y, lengths, covariates)
-        with workers(self.n_jobs) as pool:
-            yield model.passes(data, pool)
+        # Where an infinity makes the data impossible, they need not be read twice.
+        data = self._checked(model, X, y, lengths, covariates, not model.family.defers)
+        try:
+            with workers(self.n_jobs) as pool:
+                yield model.passes(data, pool)
+        except ImpossibleSequenceError:
+            data.check()
+            raise
 
     def log_likelihood(
         self,
@@ -171,7 +188,7 @@ class Queries(Estimator, ABC):
     def _log_likelihood(self, model: Model, data: Data) -> float:
         try:
             with workers(self.n_jobs) as pool:
-                return model.spans(data, pool).log_likelihood()
+                return model.log_likelihood(data, pool)
         except ImpossibleSequenceError:
             return -math.inf
 

@@ -55,10 +55,15 @@ def seen_fingerprint(
         for own in (own for _, own in _seen(pieces(), weight)) if callable(pieces) else held:
             digest.update(canonical(np.asarray(own), False).data)
     elif width == 1:
-        ones = np.ones(_DIGEST_CELLS, "<f8")
-        for done in range(0, n_seen, _DIGEST_CELLS):
-            digest.update(ones[: n_seen - done].data)
+        add_unit_weights(digest, n_seen)
     return digest.hexdigest()
+
+
+def add_unit_weights(digest: "hashlib._Hash", n_rows: int) -> None:
+    """What follows one column's values in the digest of a regression on it."""
+    ones = np.ones(_DIGEST_CELLS, "<f8")
+    for done in range(0, n_rows, _DIGEST_CELLS):
+        digest.update(ones[: n_rows - done].data)
 
 
 def canonical(values: np.ndarray, has_gaps: bool) -> Matrix:

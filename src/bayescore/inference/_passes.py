@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, as_generator, check_count
 from bayescore._core.workers import Workers
 from bayescore._native import chain as native
-from bayescore.inference._sequences import Emissions, Run, Sequences, exact_sum
+from bayescore.inference._sequences import Deferring, Emissions, Run, Sequences, exact_sum
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ def merger(merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Expectation
 
 
 class Passes:
-    """One chain and its evidence. Probabilities need not sum to one, as in variational Bayes."""
+    """One chain and its evidence. Probabilities need not sum to one, as in variational Bayes.
+
+    ``deferring`` gives the same evidence, and only if every sequence fits a sweep.
+    """
 
     def __init__(
         self,
@@ -67,9 +71,10 @@ class Passes:
         emissions: Emissions,
         sequences: Sequences,
         pool: Workers,
+        deferring: Deferring | None = None,
     ) -> None:
         self._tables, self._emissions = native.Chain(start, matrix), emissions
-        self._sequences, self._pool = sequences, pool
+        self._sequences, self._pool, self._deferring = sequences, pool, deferring
         self._shape = sequences.n_rows, sequences.n_states
 
     def _total(
@@ -169,7 +174,16 @@ class Passes:
         return Smoothed(total, probabilities, counts.start_counts, counts.transition_counts)
 
     def viterbi(self) -> BestPath:
-        states = np.empty(self._sequences.n_rows, np.intp)
+        sequences, deferring = self._sequences, self._deferring
+        states = np.empty(sequences.n_rows, np.intp)
+        if deferring:
+
+            def decode(rows: slice) -> tuple:
+                method = native.Sweep.decode
+                return sequences.run_batch(method, self._tables, deferring, rows, states[rows])
+
+            shares = self._pool.total(decode, add, sequences.batches, backlog=64)
+            return BestPath(exact_sum(list(shares)), states)
 
         def trace(run: Run, number: int) -> None:
             later = 0

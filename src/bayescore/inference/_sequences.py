@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,10 +15,16 @@ from numpy.typing import ArrayLike, NDArray
 from bayescore._core.arrays import Indices, Lookup, Matrix, Vector
 from bayescore._core.workers import Workers, blocks
 from bayescore._native import chain
+from bayescore.distributions._family import Deferred
+
+Evidence = Matrix | Lookup | Deferred
 
 #: Gives the log likelihood of each state for a slice of rows, and may write them in the room
 #: that it is lent. It may be asked twice for one slice.
-Emissions = Callable[[slice, Matrix], Matrix | Lookup]
+Emissions = Callable[[slice, Matrix], Evidence]
+
+#: The same for emissions that need no room, and whose statistics a native pass can add up.
+Deferring = Callable[[slice], Lookup | Deferred]
 
 # In rows × states. A group's arrays stay in cache; a segment's take at most 16 MB each.
 _GROUP_CELLS = 2**17
@@ -37,6 +44,13 @@ def exact_sum(terms: list[float]) -> float:
         return math.fsum(terms)
     except OverflowError:
         return sum(terms)
+
+
+def unpacked(evidence: Evidence) -> tuple[Matrix, Indices | None, Matrix | None]:
+    """The table, the index and the Gaussians that a ``Sweep`` takes."""
+    if isinstance(evidence, Deferred):
+        return evidence.values, None, evidence.quadratic.lanes
+    return (*evidence, None) if isinstance(evidence, Lookup) else (evidence, None, None)
 
 
 def sequence_ends(lengths: ArrayLike | None, n_rows: int) -> Indices:
@@ -67,23 +81,50 @@ class Sequences:
         self.ends, self.n_states = ends, n_states
         self.starts = np.concatenate([[0], ends[:-1]])
         self.n_rows = int(ends[-1])
+        self.longest = int((ends - self.starts).max())
         self._width, cells = width, max(n_states, width // 8)
-        size = max(_GROUP_CELLS // cells, 1)
-        stops = [self.n_rows]
-        if self.n_rows >= size:
-            long = ends - self.starts >= size
-            closes = long[:-1] | long[1:] | (ends[1:] // size > ends[:-1] // size)
-            stops = ends[:-1][closes].tolist() + stops
-        self.groups = list(map(slice, [0, *stops[:-1]], stops))
+        self._size = size = max(_GROUP_CELLS // cells, 1)
         # The second limit returns to Python, and so to Ctrl-C, several times a second.
         self._whole = max(min(_SEGMENT_CELLS // cells, 2**28 // n_states**2), 1)
         self._piece = min(size // 4 + 1, self._whole)
         self._span = max(2 * size, _SPAN_ROWS_A_STATE * n_states)
-        self.any_long = any(map(self._long, self.groups))
+        #: Whether a sweep may hold any one of the sequences.
+        self.all_fit = self.longest <= self._whole
         self._rooms = threading.local()
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Sequences, (self.ends, self.n_states, self._width)
+
+    @cached_property
+    def groups(self) -> list[slice]:
+        ends, size, stops = self.ends, self._size, [self.n_rows]
+        if self.n_rows >= size:
+            long = ends - self.starts >= size
+            closes = long[:-1] | long[1:] | (ends[1:] // size > ends[:-1] // size)
+            stops = ends[:-1][closes].tolist() + stops
+        return list(map(slice, [0, *stops[:-1]], stops))
+
+    @cached_property
+    def any_long(self) -> bool:
+        return any(map(self._long, self.groups))
+
+    @cached_property
+    def batches(self) -> list[slice]:
+        """Whole sequences for one native call each. Threads share a power of two most evenly."""
+        count = 1 << ((self.n_rows - 1) // (2 * self._size)).bit_length()
+        marks = [self.n_rows * (k + 1) // count for k in range(count)]
+        stops = sorted(set(self.ends[self.ends.searchsorted(marks)].tolist()))
+        return list(map(slice, [0, *stops[:-1]], stops))
+
+    def run_batch(
+        self, method: Callable, tables: chain.Chain, deferring: Deferring, rows: slice, option: Any
+    ) -> tuple:
+        """``Sweep.gather`` or ``Sweep.decode``, less the row at which it failed."""
+        sweep, ends = self.sweep(self.longest), self.within(self.ends, rows, 1) + 1
+        value, failed, *rest = method(sweep, tables, *unpacked(deferring(rows)), ends, option)
+        if failed >= 0:
+            raise self.impossible(rows.start + failed)
+        return value, *rest
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -187,12 +228,13 @@ class Run:
         return self.sweep.spare[: segment.stop - segment.start]
 
     def _advance(self, segment: slice, carry: Matrix) -> float:
-        evidence = self._emissions(segment, self.room(segment))
-        table, index = evidence if isinstance(evidence, Lookup) else (evidence, None)
+        table, index, gaussians = unpacked(self._emissions(segment, self.room(segment)))
         last = self._sequences.last_rows(segment)
         if self._ongoing:
             last[-1] = 0
-        share, failed = self.sweep.forward(self._tables, table, index, last, carry, self._best)
+        share, failed = self.sweep.forward(
+            self._tables, table, index, last, carry, self._best, gaussians
+        )
         if failed >= 0:
             raise self._sequences.impossible(segment.start + failed)
         return share
@@ -226,7 +268,7 @@ class Run:
         for segment in self.backward():
             if later is None and (later := beyond()) is None:
                 later = np.zeros(sequences.n_states)
-            weights = self.room(segment) if out is None else out[segment]
+            weights = self.sweep.spent() if out is None else out[segment]
             counts = self.sweep.smooth(later, weights)
             later = weights[0].copy()
             starts = weights.take(sequences.within(sequences.starts, segment), axis=0)

@@ -11,6 +11,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,16 @@ from bayescore._core.arrays import Lookup, Matrix, Vector
 from bayescore._core.checkpoint import checkpointing, kind_of
 from bayescore._core.workers import Workers
 from bayescore._native import chain as native
-from bayescore.distributions._family import Immutable
+from bayescore.distributions._family import Deferred, Immutable
 from bayescore.inference._passes import Expectations, merger
-from bayescore.inference._sequences import ImpossibleSequenceError, Run, Sequences, exact_sum
+from bayescore.inference._sequences import (
+    Deferring,
+    Evidence,
+    ImpossibleSequenceError,
+    Run,
+    Sequences,
+    exact_sum,
+)
 
 _SUNK = 1e-60  # below which a carry has a probability as its logarithm
 _ALIKE = 1e-12  # in logs, so that the least probable state is as exact as the rest
@@ -65,7 +73,7 @@ class Spans(Immutable):
         matrix: Matrix,
         sequences: Sequences,
         read: Callable[[slice], Any],
-        evaluate: Callable[[Any, Matrix], Matrix | Lookup],
+        evaluate: Callable[[Any, Matrix], Evidence],
         over: object,
         pool: Workers,
     ) -> None:
@@ -90,10 +98,15 @@ class Spans(Immutable):
             reach = reach.astype(float) @ reach > 0
         return False
 
+    def _logs(self, rows: slice) -> Matrix | Lookup:
+        room = np.empty((rows.stop - rows.start, len(self._start)))
+        evidence = self._evaluate(self._read(rows), room)
+        return evidence.written(room) if isinstance(evidence, Deferred) else evidence
+
     def _margin(self, rows: slice) -> _Margin | None:
         """None unless the filter forgets over these rows where it began."""
         n, size = len(self._start), rows.stop - rows.start
-        evidence = self._evaluate(self._read(rows), np.empty((size, n)))
+        evidence = self._logs(rows)
         table, index = evidence if isinstance(evidence, Lookup) else (evidence, None)
         # An outlier's huge log would take the digits in which the states' likelihoods differ.
         table = table - table.max(axis=1, keepdims=True, initial=-np.finfo(float).max)
@@ -138,7 +151,7 @@ class Spans(Immutable):
                 return Tally(left=((rows.start, rows.stop),))
             carry, after = None if head[0] is None else head[0].copy(), tail[1]  # a run changes it
 
-        def emissions(segment: slice, room: Matrix) -> Matrix | Lookup:
+        def emissions(segment: slice, room: Matrix) -> Evidence:
             nonlocal held
             held = self._read(segment)  # the statistics are of the segment that was read last
             return self._evaluate(held, room)
@@ -161,8 +174,7 @@ class Spans(Immutable):
 
     def _signature(self) -> tuple:
         """What tells a checkpoint one set of parameters from another, for less than a span."""
-        size = min(self._sequences.n_rows, _SIGNED_ROWS)
-        logs = self._evaluate(self._read(slice(0, size)), np.empty((size, len(self._start))))
+        logs = self._logs(slice(0, min(self._sequences.n_rows, _SIGNED_ROWS)))
         return self._start, self._matrix, logs
 
     def _merge(self, both: Callable, first: Tally, second: Tally) -> Tally:
@@ -180,6 +192,14 @@ class Spans(Immutable):
             joined.append(slice(joined.pop().start if follows else start, stop))
         return joined
 
+    def _scan(
+        self, merge: Callable, kind: Any, part: Callable[[slice], Tally], items: list[slice]
+    ) -> Tally:
+        """``kind`` tells a checkpoint which statistics are gathered."""
+        inputs = (self._signature(), kind) if checkpointing() else None
+        # Sequences differ widely in length, and their results are small.
+        return self._pool.scan(part, merge, items, over=self._over, inputs=inputs, backlog=64)
+
     def _total(self, statistics: Statistics | None, both: Callable) -> Tally:
         def tally(rows: slice) -> Tally:
             return self._tally(rows, statistics, both)
@@ -190,13 +210,8 @@ class Spans(Immutable):
             except ImpossibleSequenceError:
                 return Tally(left=((rows.start, rows.stop),))  # its first such row is found later
 
-        def scan(part: Callable[[slice], Tally], items: list[slice]) -> Tally:
-            # Sequences differ widely in length, and their results are small.
-            return self._pool.scan(part, merge, items, over=self._over, inputs=inputs, backlog=64)
-
-        sequences, merge, inputs = self._sequences, partial(self._merge, both), None
-        if checkpointing():
-            inputs = self._signature(), statistics and kind_of(statistics)
+        sequences, merge = self._sequences, partial(self._merge, both)
+        scan = partial(self._scan, merge, statistics and kind_of(statistics))
         if sequences.any_long and self._may_forget():
             total = scan(attempt, sequences.spans)
             if total.left:
@@ -204,6 +219,21 @@ class Spans(Immutable):
             if not total.left:  # or else two machines' rounding disagreed about a cut
                 return total
         return scan(tally, sequences.groups)
+
+    def sums(self, deferring: Deferring, smooths: bool) -> tuple[float, Expectations]:
+        """The log likelihood and, if it ``smooths``, expectations with the native pass's own sums.
+
+        Every sequence must fit a sweep. Python then does next to nothing, so threads seldom wait.
+        """
+        sequences = self._sequences
+
+        def tally(rows: slice) -> Tally:
+            method = native.Sweep.gather
+            value, found = sequences.run_batch(method, self._tables, deferring, rows, smooths)
+            return Tally(value, 0.0, found and Expectations(*found))
+
+        total = self._scan(partial(self._merge, merger(add)), smooths, tally, sequences.batches)
+        return total.log_probability, total.expectations
 
     def log_likelihood(self) -> float:
         return self._total(None, lambda *_: None).log_probability
