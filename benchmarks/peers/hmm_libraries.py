@@ -1,7 +1,7 @@
 """Each peer's Baum-Welch and Viterbi, as functions that start from the same parameters.
 
-A peer returns ``fit``, which gives the transition matrix after the iterations, and ``decode``,
-which gives the paths. Conversion of the data, and compilation, are done beforehand.
+A peer returns ``fit``, which gives the transition matrix after a number of iterations, and
+``decode``, which gives the paths. The data are converted, and code compiled, beforehand.
 """
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from peers.measure import one_thread_jax
 
 
-def hmmlearn(kind, parameters, X, lengths, n_iter):
+def hmmlearn(kind, parameters, X, lengths):
     from hmmlearn import hmm
 
-    def model():
+    def model(n_iter=1):
         options = {"n_iter": n_iter, "tol": -np.inf, "init_params": "", "implementation": "scaling"}
         n_states = len(parameters["startprob"])
         if kind == "Gaussian":
@@ -24,10 +24,10 @@ def hmmlearn(kind, parameters, X, lengths, n_iter):
         return result
 
     ready = model()
-    return lambda: model().fit(X, lengths).transmat_, lambda: ready.predict(X, lengths)
+    return lambda n_iter: model(n_iter).fit(X, lengths).transmat_, lambda: ready.predict(X, lengths)
 
 
-def dynamax(kind, parameters, X, lengths, n_iter):
+def dynamax(kind, parameters, X, lengths):
     jax = one_thread_jax()
     from dynamax import hidden_markov_model as hmm
 
@@ -53,9 +53,9 @@ def dynamax(kind, parameters, X, lengths, n_iter):
         statistics, _ = jax.vmap(lambda rows: model.e_step(current, rows))(batch)
         return model.m_step(current, properties, statistics, state)[0]
 
-    def fit(count=n_iter):
+    def fit(n_iter):
         current = start
-        for _ in range(count):
+        for _ in range(n_iter):
             current = step(current, batch)
         return np.asarray(jax.block_until_ready(current).transitions.transition_matrix)
 
@@ -64,7 +64,7 @@ def dynamax(kind, parameters, X, lengths, n_iter):
     return fit, lambda: np.asarray(paths(batch)).ravel()
 
 
-def pylibhmm(kind, parameters, X, lengths, n_iter):
+def pylibhmm(kind, parameters, X, lengths):
     import pylibhmm as hmm
 
     gaussian = kind == "Gaussian"
@@ -88,7 +88,7 @@ def pylibhmm(kind, parameters, X, lengths, n_iter):
             result.set_distribution(k, emission)
         return result
 
-    def fit():
+    def fit(n_iter):
         current = model()
         training = trainer(current, sequences)
         for _ in range(n_iter):
