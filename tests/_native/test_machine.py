@@ -76,6 +76,72 @@ def test_an_index_out_of_range_reads_nan_and_writes_nothing():
     assert_allclose(run("scatter", 2, np.arange(6), index), [0, 5])
 
 
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize("stray", [[], [-1, -0.5, -0.0, 0.5, 40, np.nan, np.inf, -np.inf, 1e300]])
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 6, 40])
+@pytest.mark.parametrize("n", [3, 16, 203])
+def test_indexing_matches_numpy(n, count, stray, constant):
+    """A constant index is checked once, and a few places are summed in another way."""
+    generator = np.random.default_rng(0)
+    index = generator.permutation(np.r_[generator.integers(count, size=n), stray])
+    index.flags.writeable = not constant
+    inside = (index >= 0) & (index < count)
+    places = index[inside].astype(int)
+    table, values = generator.normal(size=count), generator.normal(size=len(index))
+    values[~inside] = np.nan
+    taken, sums, counts = np.empty(len(index)), np.empty(count), np.empty(count)
+    code = [("take", taken, table), ("scatter", sums, values), ("scatter", counts, np.ones(1))]
+    machine.Machine([(op, out, [x, index], 0, 0) for op, out, x in code], 3).run(None)
+    assert (taken[inside] == table[places]).all()
+    assert np.isnan(taken[~inside]).all()
+    assert_allclose(sums, np.bincount(places, values[inside], count), atol=1e-13)
+    assert (counts == np.bincount(places, None, count)).all()
+
+
+@pytest.mark.parametrize("m", range(1, 6))
+@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize("count", [1, 4])
+def test_outer_products_match_einsum(m, k, count):
+    generator, n = np.random.default_rng(0), 135
+    weights, left, right = (generator.normal(size=shape) for shape in (n, (n, m), (n, k)))
+    index = generator.integers(count, size=n)
+    found = run("outer", count * m * k, weights, left, right, index if count > 1 else 0, m=m, k=k)
+    expected = np.einsum("ig,i,ij,il->gjl", np.eye(count)[index], weights, left, right)
+    assert_allclose(found, expected.ravel(), atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 7])
+def test_enumeration_gives_the_softmax_of_any_logs(rows):
+    def chances(logs):
+        labels, heights, result = np.zeros(rows), np.zeros(rows), np.zeros(logs.size)
+        cells = np.zeros(rows)
+        code = [
+            ("enumerate", labels, [heights, result], 2, 1),
+            ("add", cells, [labels, 3.0 * np.arange(rows)], 0, 0),
+            ("take", heights, [logs.ravel(), cells], 0, 0),
+        ]
+        machine.Machine(code, 3).run(np.random.default_rng(0))
+        assert (result[3 * np.arange(rows) + labels.astype(int)] > 0).all()
+        return result.reshape(logs.shape)
+
+    table = [[0, 1, 2], [-1e300, -1e300, -np.inf], [np.nan, 5, 4], [1e6, 1e6 - 600, 1e6 - 800]]
+    logs = np.resize(table, (rows, 3)).astype(float)
+    expected = special.softmax(np.where(np.isnan(logs), -np.inf, logs), axis=1)
+    assert_allclose(chances(logs), expected, rtol=1e-13, atol=1e-300)
+    for hopeless in (-np.inf, np.nan, np.inf):
+        logs[-1] = hopeless
+        with pytest.raises(machine.NotFinite):
+            chances(logs)
+
+
+def test_polya_gamma_draws_follow_each_elements_own_tilt():
+    tilts = np.array([1e-9, -2.0, 3.2, 40.0, 1e3, 1e140, np.nan])
+    draws = run("polya_gamma", 70_000, 1, np.tile(tilts, 10_000)).reshape(-1, 7)
+    ratios = draws[:, :6] / (np.tanh(tilts / 2) / (2 * tilts))[:6]
+    assert (np.abs(ratios.mean(axis=0) - 1) < 4.5 * stats.sem(ratios) + 1e-12).all()
+    assert np.isnan(draws[:, 6]).all()
+
+
 @pytest.mark.parametrize(
     ("op", "size", "operands", "sides"),
     [

@@ -10,6 +10,7 @@ from libc.math cimport M_PI, M_SQRT1_2, NAN, erfc, exp, fabs, log, sqrt
 from libc.string cimport memset
 
 from bayescore._native.layout cimport require
+from bayescore._native.normal_tail cimport mills_ratio
 from bayescore._native.simd cimport (
     ALL_LANES, LANES, vabs, vec, vexp, vexp_each, vexp_ratio, vless, vload, vlog, vmin, vsplat,
     vstore, vsum, vwhere_less,
@@ -122,7 +123,7 @@ cdef inline double _moderate_logit(double* u, Py_ssize_t rows) noexcept nogil:
 
 
 cdef inline double _probit(double* u, Py_ssize_t rows, bint slopes) noexcept nogil:
-    cdef double total = 0.0, product = 1.0, value, chance, r
+    cdef double total = 0.0, product = 1.0, value, chance
     cdef Py_ssize_t i
     for i in range(rows):
         value = u[i]
@@ -134,9 +135,7 @@ cdef inline double _probit(double* u, Py_ssize_t rows, bint slopes) noexcept nog
             if slopes:
                 u[i] = exp(-value * value / 2) / (sqrt(2 * M_PI) * chance)
         else:
-            # The asymptotic series for the tail, over the density.
-            r = 1 / (value * value)
-            chance = -(1 - r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))) / value
+            chance = mills_ratio(value)
             total += log(chance / sqrt(2 * M_PI)) - value * value / 2
             u[i] = 1 / chance
     return total + log(product)

@@ -14,11 +14,13 @@ from libc.string cimport memcpy, memset
 from bayescore._native cimport machine_algebra as algebra
 from bayescore._native cimport machine_maps as maps
 from bayescore._native.layout cimport require
-from bayescore._native.machine_draws cimport choose, draw
+from bayescore._native.machine_draws cimport choose, draw, polya_gammas
 from bayescore._native.machine_maps cimport Array, Instruction, Op, at, curves, pairs, single
 from bayescore._native.sampling cimport (
-    bitgen_t, random_standard_exponential, random_standard_uniform, stream_of,
+    bitgen_t, random_standard_exponential, random_standard_normal, random_standard_uniform,
+    stream_of,
 )
+from bayescore._native.simd cimport LANES
 
 # In the order of Op.
 OPERATIONS = """
@@ -105,7 +107,7 @@ cdef class Machine:
         cdef Py_ssize_t i, end = 0
         self.length, self.split, self.callbacks = len(instructions), split, list(callbacks)
         require(0 <= split <= self.length, "the tail must lie inside the program")
-        self.kept, nothing = [], np.zeros(1)
+        self.kept, nothing, tables = [], np.zeros(1), {}
         self.code = <Instruction*>self._room(self.length * sizeof(Instruction) // 8)
         for i, (name, out, operands, m, k) in enumerate(instructions):
             s = self.code + i
@@ -122,7 +124,10 @@ cdef class Machine:
                 require(end <= i and i + s.m < (split if i < split else self.length),
                         "a loop must hold no other, and end inside its part of the program")
                 end = i + s.m + 1
-                s.work = self._room(s.out.n + s.a.n * (sizeof(Bracket) // 8 + 1) + s.b.n // s.k)
+                s.work = self._room(s.out.n + s.a.n * (sizeof(Bracket) // 8 + 1)
+                                    + (s.a.n + LANES) * (s.b.n // s.out.n))
+            elif (s.op == maps.TAKE or s.op == maps.SCATTER) and not b.flags.writeable:
+                self._read_places(s, tables)
             elif s.op == maps.OUTER:
                 s.work = self._room(algebra.BATCH * s.m)
             elif s.op == maps.LOAD:
@@ -143,6 +148,22 @@ cdef class Machine:
     cdef double* _room(self, Py_ssize_t size) except NULL:
         # The margins keep other threads' writes out of these cache lines.
         return self._array(np.zeros(size + 16), True).p + 8
+
+    cdef int _read_places(self, Instruction* s, dict tables) except -1:
+        """Check a constant index once. ``tables`` has those of earlier instructions."""
+        cdef Py_ssize_t count = s.a.n if s.op == maps.TAKE else s.out.n, least = 0, i
+        cdef int* places
+        key = <size_t>s.b.p, s.b.n, count
+        if key not in tables:
+            places = <int*>self._room(s.b.n // 2 + 1)
+            for i in range(s.b.n):
+                places[i] = algebra.place(s.b.p[i], count)
+                least = min(least, places[i])
+            tables[key] = <size_t>places, least
+        address, least = tables[key]
+        if s.op == maps.SCATTER or least == 0:
+            s.places = <int*><size_t>address
+        return 0
 
     cdef int _read_pattern(self, Instruction* s, starts, columns) except -1:
         starts, columns = starts.astype(np.intp), columns.astype(np.intp)
@@ -255,35 +276,24 @@ cdef class Machine:
 
     cdef int _enumerate(self, const Instruction* s, Py_ssize_t column) except -1 nogil:
         """Draw one column of out, where a is each row's log density. b gets the probabilities."""
-        cdef Py_ssize_t rows = s.a.n, n_values = s.b.n // s.out.n, i, value
+        cdef Py_ssize_t rows = s.a.n, n_values = s.b.n // s.out.n, k = s.k, i, value
+        cdef Py_ssize_t padded = (rows + LANES - 1) // LANES * LANES
         cdef double* logs = s.work
-        cdef double* tops = logs + rows * n_values
         cdef double* chances
-        cdef double scale
-        for i in range(rows):
-            tops[i] = -INFINITY
         for value in range(n_values):
             for i in range(rows):
-                s.out.p[i * s.k + column] = value
+                s.out.p[i * k + column] = value
             self.execute(s + 1, s.m)
-            for i in range(rows):
-                logs[value * rows + i] = s.a.p[i] if s.a.p[i] > -INFINITY else -INFINITY
-                tops[i] = s.a.p[i] if s.a.p[i] > tops[i] else tops[i]
-        for value in range(n_values):
-            for i in range(rows):
-                logs[value * rows + i] -= tops[i]
-        maps.weights(logs, rows * n_values)
+            memcpy(logs + value * padded, s.a.p, rows * sizeof(double))
+        maps.normalize(logs, padded, n_values)
         for i in range(rows):
-            chances, scale = s.b.p + (i * s.k + column) * n_values, 0.0
+            chances = s.b.p + (i * k + column) * n_values
             for value in range(n_values):
-                scale += logs[value * rows + i]
-            if not scale > 0:
+                chances[value] = logs[value * padded + i]
+            if not chances[0] >= 0:
                 with gil:
                     self._fail(s)
-            scale = 1 / scale
-            for value in range(n_values):
-                chances[value] = logs[value * rows + i] * scale
-            s.out.p[i * s.k + column] = choose(self.stream, chances, n_values)
+            s.out.p[i * k + column] = choose(self.stream, chances, n_values, 1.0)
         return 0
 
     def run(
@@ -390,18 +400,27 @@ cdef void _compute(const Instruction* s, bitgen_t* stream) noexcept nogil:
     elif s.op == maps.WHERE:
         for i in range(n):
             out[i] = at(s.b, i) if at(s.a, i) else at(s.c, i)
+    elif s.op == maps.COPY:
+        maps.copy(s)
     elif s.op < maps.EXP or (s.op < maps.NORMAL and s.a.n < n):
         for i in range(n):
             out[i] = single(s.op, at(s.a, i))
     elif s.op < maps.NORMAL:
         curves(s.op, s.a.p, out, n)
+    elif s.op == maps.NORMAL:
+        for i in range(n):
+            out[i] = random_standard_normal(stream)
+    elif s.op == maps.POLYA_GAMMA:
+        polya_gammas(s, stream)
     elif s.op < maps.ASSIGN:
         for i in range(n):
             out[i] = draw(s.op, stream, at(s.a, i), at(s.b, i))
     elif s.op == maps.CATEGORICAL:
         for i in range(n):
             j = algebra.place(at(s.b, i), s.a.n // k)
-            out[i] = choose(stream, s.a.p + j * k, k) if j >= 0 else NAN
+            out[i] = NAN
+            if j >= 0:
+                out[i] = choose(stream, s.a.p + j * k, k, algebra.total(s.a.p + j * k, k))
     elif s.op == maps.TAKE:
         algebra.take(s)
     elif s.op == maps.SCATTER:

@@ -5,10 +5,13 @@ from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dgemv
 
 from bayescore._native.machine_maps cimport Instruction, at
-from bayescore._native.simd cimport LANES, vec, vload, vsplat, vsum
+from bayescore._native.simd cimport (
+    ALL_LANES, LANES, vec, vgather, vless, vload, vsplat, vstore, vsum, vwhere_less,
+)
 
 cdef enum:
     BATCH = 128  # rows that are weighted at a time for BLAS
+    FEW = LANES + 1  # places, which are quicker to sum one at a time than all at once
 
 
 cdef inline Py_ssize_t place(double index, Py_ssize_t count) noexcept nogil:
@@ -39,22 +42,67 @@ cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept 
 
 cdef inline void take(const Instruction* s) noexcept nogil:
     """out[i] = a[b[i]]."""
-    cdef Py_ssize_t i, j
-    for i in range(s.out.n):
-        j = place(s.b.p[i], s.a.n)
-        s.out.p[i] = s.a.p[j] if j >= 0 else NAN
+    cdef double* out = s.out.p
+    cdef const double* table = s.a.p
+    cdef const double* indices = s.b.p
+    cdef const int* places = s.places
+    cdef vec zero = vsplat(0.0), count = vsplat(s.a.n), index
+    cdef Py_ssize_t n = s.out.n, i = 0, j
+    while places and i + 4 <= n:
+        for j in range(4):
+            out[i + j] = table[places[i + j]]
+        i += 4
+    while i + LANES <= n:
+        index = vload(indices + i)
+        if vless(index, count) & ~vless(index, zero) != ALL_LANES:
+            break
+        vstore(out + i, vgather(table, index))
+        i += LANES
+    for i in range(i, n):
+        j = place(indices[i], s.a.n)
+        out[i] = table[j] if j >= 0 else NAN
+
+
+cdef inline Py_ssize_t _scatter_few(const Instruction* s) noexcept nogil:
+    """Sum whole vectors for each of a few places in turn. Return how many elements that is."""
+    cdef vec sums[4]
+    cdef vec zero = vsplat(0.0), shared = vsplat(s.a.p[0]), index, value
+    cdef Py_ssize_t count = s.b.n // (4 * LANES), i, j, q
+    for j in range(s.out.n):
+        for q in range(4):
+            sums[q] = zero
+        for i in range(count):
+            for q in range(4):
+                index = vload(s.b.p + (4 * i + q) * LANES)
+                value = vload(s.a.p + (4 * i + q) * LANES) if s.a.n > 1 else shared
+                value = vwhere_less(index, vsplat(j + 1), value, zero)
+                sums[q] = sums[q] + vwhere_less(index, vsplat(j), zero, value)
+        s.out.p[j] = vsum((sums[0] + sums[1]) + (sums[2] + sums[3]))
+    return count * 4 * LANES
+
+
+cdef inline Py_ssize_t _scatter_many(const Instruction* s, const int* places) noexcept nogil:
+    """Four far-apart streams run at once, as sorted indices wait in turn."""
+    cdef double* out = s.out.p
+    cdef const double* values = s.a.p
+    cdef Py_ssize_t quarter = s.b.n // 4, step = s.a.n > 1, i, j, q
+    for i in range(quarter):
+        for q in range(4):
+            j = places[i + q * quarter] if places else place(s.b.p[i + q * quarter], s.out.n)
+            if j >= 0:
+                out[j] += values[(i + q * quarter) * step]
+    return 4 * quarter
 
 
 cdef inline void scatter(const Instruction* s) noexcept nogil:
-    """out[b[i]] += a[i]. Four far-apart streams run at once, as sorted indices wait in turn."""
-    cdef Py_ssize_t i, j, q, quarter = s.b.n // 4
+    """out[b[i]] += a[i]."""
+    cdef Py_ssize_t first, i, j
     memset(s.out.p, 0, s.out.n * sizeof(double))
-    for i in range(quarter):
-        for q in range(4):
-            j = place(s.b.p[i + q * quarter], s.out.n)
-            if j >= 0:
-                s.out.p[j] += at(s.a, i + q * quarter)
-    for i in range(4 * quarter, s.b.n):
+    if s.out.n <= FEW:
+        first = _scatter_few(s)
+    else:
+        first = _scatter_many(s, s.places) if s.places else _scatter_many(s, NULL)
+    for i in range(first, s.b.n):
         j = place(s.b.p[i], s.out.n)
         if j >= 0:
             s.out.p[j] += at(s.a, i)
@@ -80,11 +128,10 @@ cdef inline void apply(const Instruction* s) noexcept nogil:
                 )
 
 
-cdef inline void outer(const Instruction* s) noexcept nogil:
-    """out[d[i]] += a[i] outer(b[i], c[i]), for a stack of m × k matrices."""
-    cdef int m = s.m, k = s.k, batch
+cdef inline void _outer(const Instruction* s, int m, int k) noexcept nogil:
+    cdef int batch
     cdef Py_ssize_t rows = s.b.n // m, count = s.out.n // (s.m * s.k), which, first = 0, i, j, q
-    cdef double one = 1.0, weight
+    cdef double weight
     cdef double* matrix
     memset(s.out.p, 0, s.out.n * sizeof(double))
     while s.d.n == 1 and s.d.p[0] == 0 and rows - first >= 16:
@@ -93,15 +140,41 @@ cdef inline void outer(const Instruction* s) noexcept nogil:
             weight = at(s.a, first + i)
             for j in range(m):
                 s.work[i * m + j] = weight * s.b.p[(first + i) * m + j]
-        # out' += c' work
-        dgemm("N", "T", &k, &m, &batch, &one, s.c.p + first * k, &k, s.work, &m, &one, s.out.p, &k)
+        _add_product(s, first, batch)
         first += batch
     for i in range(first, rows):
-        which = place(at(s.d, i), count)
+        which, weight = place(at(s.d, i), count), at(s.a, i)
         for j in range(m if which >= 0 else 0):
-            matrix, weight = s.out.p + (which * m + j) * k, at(s.a, i) * s.b.p[i * m + j]
+            matrix = s.out.p + (which * m + j) * k
             for q in range(k):
-                matrix[q] += weight * s.c.p[i * k + q]
+                matrix[q] += weight * s.b.p[i * m + j] * s.c.p[i * k + q]
+
+
+cdef inline void _add_product(const Instruction* s, Py_ssize_t first, int rows) noexcept nogil:
+    cdef int m = s.m, k = s.k
+    cdef double one = 1.0
+    # out' += c' work
+    dgemm("N", "T", &k, &m, &rows, &one, s.c.p + first * k, &k, s.work, &m, &one, s.out.p, &k)
+
+
+cdef inline void _narrow_outer(const Instruction* s, int m) noexcept nogil:
+    if s.k == 1:
+        _outer(s, m, 1)
+    else:
+        _outer(s, m, s.k)
+
+
+cdef inline void outer(const Instruction* s) noexcept nogil:
+    """out[d[i]] += a[i] outer(b[i], c[i]), for a stack of m × k matrices."""
+    # A loop over a few columns is mostly overhead, unless the compiler knows their number.
+    if s.m == 2:
+        _narrow_outer(s, 2)
+    elif s.m == 3:
+        _narrow_outer(s, 3)
+    elif s.m == 4:
+        _narrow_outer(s, 4)
+    else:
+        _outer(s, s.m, s.k)
 
 
 cdef inline void cholesky(const double* a, double* out, Py_ssize_t k) noexcept nogil:

@@ -3,14 +3,17 @@
 from libc.math cimport INFINITY, M_PI, NAN, exp, fabs, sqrt
 from libc.stdint cimport int64_t
 
-from bayescore._native.machine_algebra cimport total
 from bayescore._native.machine_maps cimport (
-    BINOMIAL, GAMMA, NORMAL, POISSON, POLYA_GAMMA, UNIFORM, Op,
+    BINOMIAL, GAMMA, POISSON, UNIFORM, Instruction, Op, at,
 )
 from bayescore._native.sampling cimport (
     binomial_t, bitgen_t, random_binomial, random_poisson, random_standard_exponential,
     random_standard_gamma, random_standard_normal, random_standard_uniform,
 )
+from bayescore._native.simd cimport LANES, vec, vexp, vload, vmin, vsplat, vstore, vwhere_less
+
+cdef enum:
+    BLOCK = 32
 
 
 cdef inline double _excess(bitgen_t* stream, double edge) noexcept nogil:
@@ -47,17 +50,17 @@ cdef inline bint _under_series(double height, double decay) noexcept nogil:
         n += 2
 
 
-cdef inline double _polya_gamma(bitgen_t* stream, double trials, double tilt) noexcept nogil:
-    """A sum of PG(1, tilt) draws, by Devroye's series (Polson, Scott and Windle 2013).
+cdef inline double _polya_gamma(
+    bitgen_t* stream, double trials, double z, double left, double right,
+) noexcept nogil:
+    """A sum of PG(1, 2z) draws, by Devroye's series (Polson, Scott and Windle 2013).
 
     Left of the cut, the envelope is an inverse Gaussian that ignores the cut or, for a small tilt,
     a Lévy density that ignores the tilt. Neither's mass needs a normal integral.
     """
-    cdef double cut = 0.64, z = fabs(tilt) / 2, rate = M_PI * M_PI / 8 + z * z / 2
-    cdef double right = M_PI / 2 / rate * exp(-rate * cut), result = 0.0, left, u, x
+    cdef double cut = 0.64, rate = M_PI * M_PI / 8 + z * z / 2, result = 0.0, u, x
     if not (z < 1e150 and 0 <= trials < 1e6):
         return NAN
-    left = 0.4225990946674214 if z * cut < 1 else 2 * exp(-min(z, 100.0))  # 4 Φ(-1 / √cut)
     while trials > 0:
         u = random_standard_uniform(stream) * (left + right)
         if u < right:
@@ -79,10 +82,31 @@ cdef inline double _polya_gamma(bitgen_t* stream, double trials, double tilt) no
     return result
 
 
+cdef inline void polya_gammas(const Instruction* s, bitgen_t* stream) noexcept nogil:
+    """out[i] = PG(a[i], b[i]). The envelopes' masses are found a block at a time."""
+    cdef double z[BLOCK]
+    cdef double left[BLOCK]
+    cdef double right[BLOCK]
+    cdef vec value, rate, mass
+    cdef Py_ssize_t first = 0, count, i
+    while first < s.out.n:
+        count = min(BLOCK, s.out.n - first)
+        for i in range(BLOCK):
+            z[i] = fabs(at(s.b, first + i)) / 2 if i < count else 0.0
+        for i in range((count + LANES - 1) // LANES):
+            value = vmin(vload(z + i * LANES), vsplat(100.0))
+            rate = value * value / 2 + M_PI * M_PI / 8
+            vstore(right + i * LANES, vexp(rate * -0.64, -700.0) * (M_PI / 2) / rate)
+            mass = vexp(-value, -700.0) * 2
+            mass = vwhere_less(value * 0.64, vsplat(1.0), vsplat(0.4225990946674214), mass)
+            vstore(left + i * LANES, mass)  # that number is 4 Φ(-1 / √cut)
+        for i in range(count):
+            s.out.p[first + i] = _polya_gamma(stream, at(s.a, first + i), z[i], left[i], right[i])
+        first += count
+
+
 cdef inline double draw(Op op, bitgen_t* stream, double a, double b) noexcept nogil:
     cdef binomial_t cache
-    if op == NORMAL:
-        return random_standard_normal(stream)
     if op == UNIFORM:
         return random_standard_uniform(stream)
     if op == GAMMA:
@@ -94,12 +118,14 @@ cdef inline double draw(Op op, bitgen_t* stream, double a, double b) noexcept no
         if not (0 <= a < 1e18 and 0 <= b <= 1):
             return NAN
         return random_binomial(stream, b, <int64_t>a, &cache)
-    return _polya_gamma(stream, a, b) if op == POLYA_GAMMA else _positive_normal(stream, a)
+    return _positive_normal(stream, a)
 
 
-cdef inline double choose(bitgen_t* stream, const double* weights, Py_ssize_t k) noexcept nogil:
-    """An index, with probability in proportion to its weight."""
-    cdef double whole = total(weights, k), rest = random_standard_uniform(stream) * whole
+cdef inline double choose(
+    bitgen_t* stream, const double* weights, Py_ssize_t k, double whole,
+) noexcept nogil:
+    """An index, with probability in proportion to its weight. ``whole`` is their sum."""
+    cdef double rest = random_standard_uniform(stream) * whole
     cdef Py_ssize_t j, index = 0
     if not 0 < whole < INFINITY:
         return NAN

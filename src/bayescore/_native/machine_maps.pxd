@@ -3,7 +3,9 @@
 from libc.math cimport (
     INFINITY, M_PI, M_SQRT1_2, NAN, erfc, exp, fabs, floor, lgamma, log, log1p, pow, sqrt,
 )
+from libc.string cimport memmove
 
+from bayescore._native.normal_tail cimport mills_ratio
 from bayescore._native.simd cimport (
     ALL_LANES, LANES, vabs, vec, vexp, vless, vload, vlog, vlog1p, vmax, vsplat, vstore,
     vwhere_less,
@@ -28,6 +30,7 @@ cdef struct Instruction:
     Array out, a, b, c, d
     Py_ssize_t m, k
     double* work
+    const int* places  # a constant index as whole numbers, or NULL. Only a scatter's may have -1.
     const Py_ssize_t* starts  # of a sparse triangle's rows
     const Py_ssize_t* columns
 
@@ -73,14 +76,22 @@ cdef inline void pairs(Op op, const Instruction* s) noexcept nogil:
             out[i] = _pair(op, x, at(s.b, i))
 
 
+cdef inline void copy(const Instruction* s) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double value = s.a.p[0]
+    if s.a.n > 1:
+        memmove(s.out.p, s.a.p, s.out.n * sizeof(double))
+    else:
+        for i in range(s.out.n):
+            s.out.p[i] = value
+
+
 cdef inline double _log_probit(double x) noexcept nogil:
-    cdef double r = 1 / (x * x)
     if x > 0:
         return log1p(-erfc(x * M_SQRT1_2) / 2)
     if x > -30:
         return log(erfc(-x * M_SQRT1_2) / 2)
-    r = 1 - r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))
-    return log(-r / (x * sqrt(2 * M_PI))) - x * x / 2
+    return log(mills_ratio(x) / sqrt(2 * M_PI)) - x * x / 2
 
 
 cdef inline double _digamma(double x) noexcept nogil:
@@ -115,7 +126,7 @@ cdef inline double single(Op op, double x) noexcept nogil:
         return lgamma(x) if x > 0 else INFINITY if x <= 0 else NAN
     if op == DIGAMMA:
         return _digamma(x)
-    return floor(x) if op == FLOOR else x
+    return floor(x)
 
 
 cdef inline void curves(Op op, const double* x, double* out, Py_ssize_t n) noexcept nogil:
@@ -140,8 +151,22 @@ cdef inline void curves(Op op, const double* x, double* out, Py_ssize_t n) noexc
         i += LANES
 
 
-cdef inline void weights(double* logs, Py_ssize_t n) noexcept nogil:
-    """exp in place, for logs of at most 0 with room for a vector past their end. NaN gives 0."""
-    cdef Py_ssize_t q
-    for q in range((n + LANES - 1) // LANES):
-        vstore(logs + q * LANES, vexp(vmax(vload(logs + q * LANES), vsplat(-800.0)), -700.0))
+cdef inline void normalize(double* logs, Py_ssize_t rows, Py_ssize_t n_values) noexcept nogil:
+    """Turn each column of logs into probabilities, or NaN if it has no finite top. NaN gives 0.
+
+    ``rows`` is a multiple of LANES.
+    """
+    cdef vec top, total, weight
+    cdef Py_ssize_t _, value
+    for _ in range(rows // LANES):
+        top, total = vsplat(-INFINITY), vsplat(0.0)
+        for value in range(n_values):
+            top = vmax(vload(logs + value * rows), top)
+        for value in range(n_values):
+            weight = vexp(vmax(vload(logs + value * rows) - top, vsplat(-800.0)), -700.0)
+            vstore(logs + value * rows, weight)
+            total = total + weight
+        total = vsplat(1.0) / total
+        for value in range(n_values):
+            vstore(logs + value * rows, vload(logs + value * rows) * total)
+        logs += LANES

@@ -90,6 +90,17 @@ PRIMITIVE vec vlane(vec a, int i) {
 #endif
 }
 
+/* table[index] in each lane, for indices from 0 to under 2^31. */
+PRIMITIVE vec vgather(const double *table, vec index) {
+#if LANES == 4
+    return _mm256_i32gather_pd(table, _mm256_cvttpd_epi32(index), 8);
+#elif LANES == 2
+    return (vec){table[(int)index[0]], table[(int)index[1]]};
+#else
+    return table[(int)index];
+#endif
+}
+
 /* Bit i says whether a < b in lane i. */
 #define ALL_LANES ((1 << LANES) - 1)
 PRIMITIVE int vless(vec a, vec b) {

@@ -16,6 +16,7 @@ cdef extern from "simd.h" nogil:
     double vsum(vec a)
     double vlargest(vec a)
     vec vlane(vec a, int i)
+    vec vgather(const double* table, vec index)
     int vless(vec a, vec b)
     vec vexp(vec x, double floor)
     void vexp_each(vec* x, int n, double floor)

@@ -18,7 +18,9 @@ Arrays = dict[str, np.ndarray]
 
 def apart(array: np.ndarray) -> np.ndarray:
     """A copy with cache lines of its own. Two threads that share a line are slower than one."""
-    result = np.empty(array.size + 32)[16:-16].reshape(array.shape)
+    memory = np.empty(array.size + 40)
+    first = 16 + -memory.ctypes.data % 64 // 8
+    result = memory[first : first + array.size].reshape(array.shape)
     result[...] = array
     return result
 

@@ -171,7 +171,9 @@ class Program:
         total = 0
         for number, step in enumerate(self._code):
             if isinstance(slot := step.out, _Slot) and slot.start < 0:
-                slot.start = free[slot.size].pop() if free[slot.size] else total
+                # A vector that straddles two cache lines takes twice as long to write.
+                end = total + (-total % 8 if slot.size >= 8 else 0)
+                slot.start = free[slot.size].pop() if free[slot.size] else end
                 total = max(total, slot.start + slot.size)
                 ending[slot.last].append(slot)
             for slot in ending.pop(number, ()):

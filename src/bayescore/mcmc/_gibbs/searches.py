@@ -39,6 +39,9 @@ def enumerated(own: Factor, factors: list[Factor]) -> Update:
     count, size = int(own.law.support.span[1]) + 1, own.leaf.size
     parts = [(part, f.law.n) for f in factors for part in f.parts]
     heights, width = _conditional(parts, own.leaf, [own], 1)
+    if width == 1:
+        # All the rows try the same value at once, so whatever it picks is one number.
+        heights = substitute(heights, {own.leaf: take(own.leaf, 0)})
     chances = leaf("chances", size * count)
     message = f"No value of {own.name!r} has a positive density, given the other variables."
     if isinstance(own.law, Categorical):
