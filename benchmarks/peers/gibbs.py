@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bayescore import mcmc
-from peers.measure import memory, one_core, race, report
+from peers.measure import memory, memory_bandwidth, one_core, race, report
 from suite.gibbs import MODELS, logistic_data, sample
 
 N_CHAINS = 2
@@ -93,6 +93,11 @@ def _beside_jags(name, modules, n_warmup, n_draws, repeats):
     sizes = {k: trace.ess().min() for k, trace in (traces | {"bayescore": ours}).items()}
     print(", ".join(f"{k}: ESS {sizes[k]:.0f} in {seconds[k]:.3g} s" for k in seconds))
     report(f"An effective draw, {name}", {k: seconds[k] / sizes[k] for k in seconds})
+    # Any sampler must read the data once a sweep.
+    sweep = seconds["bayescore"] / (N_CHAINS * (n_warmup + n_draws))
+    rate = sum(array.nbytes for array in data.values()) / sweep
+    share = rate / memory_bandwidth()
+    print(f"  {sweep:.3g} s a sweep: {rate / 1e9:.2f} GB/s of data, {share:.1%} of the bandwidth")
 
 
 def radon(repeats):

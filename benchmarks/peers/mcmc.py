@@ -1,18 +1,21 @@
 """The samplers beside BlackJAX, a Numba loop and emcee, on logistic regression."""
 
+from functools import partial
+
 import numpy as np
 
 from bayescore import evidence, mcmc
-from peers.measure import one_core, one_thread_jax, race, report
+from peers.measure import matrix_product_rate, one_core, one_thread_jax, race, report
 from suite.mcmc import PRIOR_VARIANCE, pima
 
 N_CHAINS = 4
 
 
 def _problem():
+    """Each timed run makes its own target, as an old one would have its ceiling ready."""
     X, y = pima()
-    target = mcmc.targets.GLM(X, y, prior_variance=PRIOR_VARIANCE)
-    return X * (2 * y - 1)[:, None], target, evidence.laplace(target)
+    target = partial(mcmc.targets.GLM, X, y, prior_variance=PRIOR_VARIANCE)
+    return X * (2 * y - 1)[:, None], target, evidence.laplace(target())
 
 
 def _check(results):
@@ -76,10 +79,21 @@ def steps(repeats):
     options = {"n_warmup": 5000, "n_draws": 45_000, "random_state": 0, "n_jobs": 1}
     with one_core():
         contestants = {"BlackJAX": _blackjax_walk(*given), "Numba": _numba_walk(*given)}
-        ours = {"bayescore": lambda: mcmc.metropolis(target, peak.mode, **options)}
+        ours = {"bayescore": lambda: mcmc.metropolis(target(), peak.mode, **options)}
         seconds, results = race(ours | contestants, repeats)
     _check(_traces(results))
     report("Metropolis step", {name: value / 200_000 for name, value in seconds.items()})
+    _report_share(*signed.shape, results["bayescore"], options["n_warmup"], seconds["bayescore"])
+
+
+def _report_share(n_rows, size, trace, n_warmup, seconds):
+    """Only warm-up and the accepted moves are sure to pass over the rows, so this is a floor."""
+    n_chains, n_draws, _ = trace.draws.shape
+    passes = n_chains * (n_warmup + n_draws * trace.info["acceptance_rate"].mean())
+    each_pass = n_rows * (2 * size + 20)  # a predictor, and a factor of the product
+    each_step = 4 * size**2 + size**3 / 3  # the proposal, and the ceiling
+    rate = (passes * each_pass + n_chains * (n_warmup + n_draws) * each_step) / seconds
+    print(f"  {rate / 1e9:.1f} GFLOP/s, {rate / matrix_product_rate():.0%} of a matrix product's")
 
 
 def _blackjax_nuts(signed, start, diagonal):
@@ -130,8 +144,8 @@ def ess(repeats):
     options = {"random_state": 0, "n_jobs": 1}
     with one_core():
         contestants = {
-            "bayescore": lambda: mcmc.metropolis(target, peak.mode, proposal="fitted", **options),
-            "our NUTS": lambda: mcmc.nuts(target, peak.mode, n_draws=2000, **options),
+            "bayescore": lambda: mcmc.metropolis(target(), peak.mode, proposal="fitted", **options),
+            "our NUTS": lambda: mcmc.nuts(target(), peak.mode, n_draws=2000, **options),
             "BlackJAX dense": _blackjax_nuts(signed, peak.mode, False),
             "BlackJAX diagonal": _blackjax_nuts(signed, peak.mode, True),
             "emcee": lambda: _emcee(
@@ -175,7 +189,7 @@ def threads(repeats):
     for sampler, n_draws in [(mcmc.metropolis, 200_000), (mcmc.nuts, 20_000)]:
         runs = {
             name: lambda n=n, f=sampler, d=n_draws: (
-                f(target, n_draws=d, random_state=0, n_jobs=n).draws
+                f(target(), n_draws=d, random_state=0, n_jobs=n).draws
             )
             for name, n in [("two", 2), ("one", 1)]
         }
