@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import bayescore
 from bayescore import evidence, mcmc
 from bayescore._core.checkpoint_file import Checkpoint
-from bayescore.mcmc import _checkpoints
+from bayescore.mcmc import _checkpoints, _logbook
 from chain_cases import (
     RUNS,
     SHORT,
@@ -195,7 +195,7 @@ def test_another_run_is_refused_in_one_line_and_changes_nothing(
 
 def test_damaged_later_and_foreign_files_are_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_checkpoints, "FORMAT_VERSION", 2)
+        patch.setattr(_logbook, "FORMAT_VERSION", 2)
         RUNS["slice"](checkpoint=path)
     whole = path.read_bytes()
     bayescore.save(RUNS["slice"](), path)

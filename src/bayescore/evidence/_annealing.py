@@ -18,6 +18,7 @@ from bayescore._core.workers import Workers, workers
 from bayescore.evidence._proposals import Batches, Student
 from bayescore.evidence._result import (
     Evidence,
+    effective_size,
     from_weights,
     require_proper,
     within_share,
@@ -73,8 +74,7 @@ def _next_beta(beta: float, logs: Vector) -> float:
     logs = logs - logs.max()
 
     def excess(log_step: float) -> float:
-        weights = np.exp(np.exp(log_step) * logs)
-        return weights.sum() ** 2 / (weights @ weights) / len(logs) - _KEPT
+        return effective_size(np.exp(log_step) * logs)[0] / len(logs) - _KEPT
 
     if excess(most := np.log1p(-beta)) >= 0:
         return 1.0

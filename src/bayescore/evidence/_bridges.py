@@ -14,18 +14,14 @@ from bayescore._core.workers import workers
 from bayescore.evidence._proposals import Batches, Student
 from bayescore.evidence._result import Evidence, require_proper, within_share
 from bayescore.mcmc import SamplingWarning, Trace, parallel_tempering
+from bayescore.mcmc._chains import warned
 from bayescore.mcmc._diagnostics import mcse
 from bayescore.mcmc._names import Bounds
 from bayescore.mcmc._target import PLAIN, LogDensity, Posterior, Target, total
 
 _DOF = 30.0
 _MOST_DRAWS = 100_000
-
-
-def _warn_of(trace: Trace) -> None:
-    if problems := trace.problems():
-        message = " ".join(["The evidence is no sounder than the trace.", *problems])
-        warnings.warn(message, SamplingWarning, stacklevel=3)
+_UNSOUND = "The evidence is no sounder than the trace."
 
 
 def _error_of_mean(series: Matrix) -> float:
@@ -115,7 +111,7 @@ def bridge(
     error = float(
         np.hypot(a.std(ddof=1) / np.sqrt(a.size) / a.mean(), _error_of_mean(b) / b.mean())
     )
-    _warn_of(given)
+    warned(given, _UNSOUND)
     if error > 0.25:
         message = "The draws and a t fitted to them barely overlap, so the error may be too small."
         warnings.warn(
@@ -140,7 +136,7 @@ def tempered(target: LogDensity | Trace, x0: ArrayLike | None = None, **options:
     elif np.isnan(trace._prior_share[0]):
         raise ValueError("The trace's model has a flat prior, so it has no evidence.")
     else:
-        _warn_of(trace)
+        warned(trace, _UNSOUND)
     if trace.draws.shape[1] < 8:
         raise ValueError(f"{trace.draws.shape[1]} draws are too few for the evidence.")
     estimates, influences = [], []

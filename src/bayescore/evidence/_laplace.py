@@ -11,7 +11,7 @@ from bayescore._core.memory import require_memory
 from bayescore.evidence._result import Evidence, require_proper
 from bayescore.mcmc._adaptation import probe_scales
 from bayescore.mcmc._names import Bounds, Names
-from bayescore.mcmc._samplers import started
+from bayescore.mcmc._starts import started
 from bayescore.mcmc._target import Density, LogDensity, Posterior, total
 
 _EPS = np.finfo(float).eps

@@ -131,7 +131,7 @@ def chain_generators(generator: np.random.Generator) -> np.random.Generator:
     return np.random.default_rng(generator.integers(2**63, size=2).tolist())
 
 
-def warned(trace: Trace) -> Trace:
+def warned(trace: Trace, *preface: str) -> Trace:
     if problems := trace.problems():
-        warnings.warn(" ".join(problems), SamplingWarning, stacklevel=3)
+        warnings.warn(" ".join([*preface, *problems]), SamplingWarning, stacklevel=3)
     return trace

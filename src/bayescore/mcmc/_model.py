@@ -1,4 +1,4 @@
-"""A model that the user writes down, and Gibbs sampling for it. See docs/models.md."""
+"""A model that the user writes down. See docs/models.md."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -9,19 +9,13 @@ from numpy.typing import ArrayLike
 from scipy import LowLevelCallable
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.files import FilePath
 from bayescore._core.validation import Seed, as_finite, as_generator, check_count
-from bayescore.mcmc._chains import chain_generators, warned
-from bayescore.mcmc._checkpoints import opened
 from bayescore.mcmc._gibbs.averages import rao_blackwell
 from bayescore.mcmc._gibbs.plan import Choices, Plan, Updates
-from bayescore.mcmc._gibbs.sampler import GibbsChain, Sweeps
 from bayescore.mcmc._models import predictive
 from bayescore.mcmc._models.builder import Builder
 from bayescore.mcmc._models.joint import Joint
 from bayescore.mcmc._names import Layout
-from bayescore.mcmc._run import run_chains
-from bayescore.mcmc._samplers import named_starts
 from bayescore.mcmc._target import PLAIN, Posterior, Target
 from bayescore.mcmc._trace import Trace
 
@@ -167,69 +161,3 @@ class Model(Builder, Target):
 
     def _improper(self) -> str:
         return next((f"{name!r} has a flat prior" for name in self._joint.improper), "")
-
-
-def gibbs(
-    model: Model,
-    *,
-    n_draws: int = 2000,
-    n_warmup: int = 1000,
-    n_chains: int | None = None,
-    thin: int = 1,
-    x0: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
-    keep: Sequence[str] | None = None,
-    updates: Choices = None,
-    random_state: Seed = None,
-    n_jobs: int | None = None,
-    verbose: bool = False,
-    checkpoint: FilePath | None = None,
-    client: Any = None,
-) -> Trace:
-    """Sample a model by drawing each unknown in turn from its full conditional.
-
-    A step is one sweep. The other parameters are those of :func:`metropolis`.
-
-    Parameters
-    ----------
-    x0 : dict, or a list with one for each chain, optional
-        Starting values of some unknowns. The others start near the centres of their priors.
-    keep : list of str, optional
-        The unknowns and deterministic quantities that the trace holds. The default is all.
-    updates : dict, optional
-        For an unknown's name, "slice" or ``function(values, generator)``, which returns its next
-        value from a dict of the present ones. ``model.updates()`` shows the defaults.
-
-    Warns
-    -----
-    SamplingWarning
-        If the chains are stuck or have not mixed.
-    """
-    with opened(gibbs, locals()) as job:
-        if not isinstance(model, Model):
-            raise TypeError(f"gibbs needs a Model; got a {type(model).__name__}.")
-        count = None if n_chains is None else check_count("n_chains", n_chains)
-        if not (given := named_starts({} if x0 is None else x0, count)):
-            raise TypeError(
-                f"x0 must be a dict from names to values, or a list of them; got {x0!r:.200}."
-            )
-        steps: dict[str, Any] = {
-            "n_draws": check_count("n_draws", n_draws),
-            "n_warmup": check_count("n_warmup", n_warmup, 0),
-        }
-        run: dict[str, Any] = {
-            "kernel": "gibbs",
-            "thin": check_count("thin", thin),
-            "vectorized": False,
-        }
-        generators = chain_generators(as_generator(job.random_state)).spawn(len(given))
-        sweeps = Sweeps(model._network, updates, keep)
-        run |= {
-            "options": sweeps.options,
-            "states": [{"generators": [each]} for each in generators],
-        }
-        starts = [sweeps.plan.starts.checked(values) for values in given]
-        return warned(
-            run_chains(
-                GibbsChain, sweeps, run, job, n_jobs=n_jobs, verbose=verbose, starts=starts, **steps
-            )
-        )

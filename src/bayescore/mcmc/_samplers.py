@@ -1,13 +1,11 @@
 """The samplers' public functions."""
 
-from collections.abc import Callable, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Matrix
 from bayescore._core.files import FilePath
 from bayescore._core.validation import (
     Seed,
@@ -15,16 +13,19 @@ from bayescore._core.validation import (
     as_generator,
     check_choice,
     check_count,
-    check_finite,
     check_number,
 )
 from bayescore.mcmc._adaptation import probe_scales
 from bayescore.mcmc._chains import Kernel, chain_generators, groups, warned
 from bayescore.mcmc._checkpoints import Job, opened
+from bayescore.mcmc._gibbs.plan import Choices
+from bayescore.mcmc._gibbs.sampler import GibbsChain, Sweeps
+from bayescore.mcmc._model import Model
 from bayescore.mcmc._names import Bounds, Names
 from bayescore.mcmc._nuts import NutsKernel, check_gradient
 from bayescore.mcmc._run import run_chains
-from bayescore.mcmc._target import LogDensity, Posterior, Target
+from bayescore.mcmc._starts import named_starts, started
+from bayescore.mcmc._target import LogDensity, Target
 from bayescore.mcmc._trace import Trace
 from bayescore.mcmc._walkers import WalkerKernel
 
@@ -33,62 +34,6 @@ Start = ArrayLike | Mapping[str, Any] | list[Mapping[str, Any]] | None
 
 _MOVES = {"joint": "joint", "componentwise": "axes", "fitted": "fitted"}
 KERNELS: dict[str, type[Kernel]] = {"walkers": WalkerKernel, "nuts": NutsKernel}
-
-
-def named_starts(x0: Any, count: int | None) -> list[Mapping[str, Any]]:
-    """A dict for each chain, if x0 is one dict or a list of them."""
-    if isinstance(x0, Mapping):
-        return [x0] * (count or 4)
-    if not (isinstance(x0, list | tuple) and x0 and all(isinstance(x, Mapping) for x in x0)):
-        return []
-    if count not in (None, len(x0)):
-        raise ValueError(f"x0 must be one dict, or one for each of {count} chains; got {len(x0)}.")
-    return list(x0)
-
-
-def started(
-    log_density: LogDensity,
-    x0: Any,
-    n_chains: int | None,
-    generator: np.random.Generator,
-    **form: Any,
-) -> tuple[Posterior, Matrix]:
-    """The posterior, and an unconstrained start for each chain."""
-    count = None if n_chains is None else check_count("n_chains", n_chains)
-    if isinstance(log_density, Target) and (given := named_starts(x0, count)):
-        x0 = np.array([log_density._point(values, generator) for values in given])
-    if x0 is None:
-        if not isinstance(log_density, Target):
-            raise ValueError("x0 is needed: a point where the log density is finite.")
-        draws, count = log_density._starts(generator, count or 4), count or 4
-        posterior = Posterior(log_density, draws.shape[1], **form)
-        density = posterior.density()
-        usable = (
-            z
-            for z in posterior.inside(draws)
-            if np.isfinite(density.evaluate(z[None], False)).all()
-        )
-        if len(starts := list(islice(usable, count))) < count:
-            raise ValueError(
-                f"Too few of {len(draws)} random starts are inside the bounds with a finite log "
-                "density. Give x0."
-            )
-        return posterior, np.array(starts)
-    points = np.atleast_1d(as_floats("x0", x0))
-    if (
-        points.ndim > 2
-        or not points.size
-        or (points.ndim == 2 and count not in (None, len(points)))
-    ):
-        raise ValueError(
-            f"x0 must be one point, or a row for each of the {count or 'n'} chains; got shape "
-            f"{points.shape}."
-        )
-    check_finite("x0", np.atleast_2d(points))
-    posterior = Posterior(log_density, points.shape[-1], **form)
-    return posterior, posterior.starts(
-        points if points.ndim == 2 else np.tile(points, (count or 4, 1))
-    )
 
 
 def _scale(name: str, scale: ArrayLike | None, size: int) -> np.ndarray | None:
@@ -378,3 +323,69 @@ def parallel_tempering(
         elif isinstance(log_density, Target) and log_density._improper():
             options["prior_share"] = np.nan, np.nan
         return warned(launch.run("walkers", options, n_draws, n_warmup, thin, n_jobs, verbose))
+
+
+def gibbs(
+    model: Model,
+    *,
+    n_draws: int = 2000,
+    n_warmup: int = 1000,
+    n_chains: int | None = None,
+    thin: int = 1,
+    x0: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    keep: Sequence[str] | None = None,
+    updates: Choices = None,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+    checkpoint: FilePath | None = None,
+    client: Any = None,
+) -> Trace:
+    """Sample a model by drawing each unknown in turn from its full conditional.
+
+    A step is one sweep. The other parameters are those of :func:`metropolis`.
+
+    Parameters
+    ----------
+    x0 : dict, or a list with one for each chain, optional
+        Starting values of some unknowns. The others start near the centres of their priors.
+    keep : list of str, optional
+        The unknowns and deterministic quantities that the trace holds. The default is all.
+    updates : dict, optional
+        For an unknown's name, "slice" or ``function(values, generator)``, which returns its next
+        value from a dict of the present ones. ``model.updates()`` shows the defaults.
+
+    Warns
+    -----
+    SamplingWarning
+        If the chains are stuck or have not mixed.
+    """
+    with opened(gibbs, locals()) as job:
+        if not isinstance(model, Model):
+            raise TypeError(f"gibbs needs a Model; got a {type(model).__name__}.")
+        count = None if n_chains is None else check_count("n_chains", n_chains)
+        if not (given := named_starts({} if x0 is None else x0, count)):
+            raise TypeError(
+                f"x0 must be a dict from names to values, or a list of them; got {x0!r:.200}."
+            )
+        steps: dict[str, Any] = {
+            "n_draws": check_count("n_draws", n_draws),
+            "n_warmup": check_count("n_warmup", n_warmup, 0),
+        }
+        run: dict[str, Any] = {
+            "kernel": "gibbs",
+            "thin": check_count("thin", thin),
+            "vectorized": False,
+        }
+        generators = chain_generators(as_generator(job.random_state)).spawn(len(given))
+        sweeps = Sweeps(model._network, updates, keep)
+        run |= {
+            "options": sweeps.options,
+            "states": [{"generators": [each]} for each in generators],
+        }
+        starts = [sweeps.plan.starts.checked(values) for values in given]
+        return warned(
+            run_chains(
+                GibbsChain, sweeps, run, job, n_jobs=n_jobs, verbose=verbose, starts=starts, **steps
+            )
+        )

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from bayescore._core.validation import as_floats, check_choice, check_count, che
 from bayescore._core.workers import blocks
 from bayescore.mcmc import _diagnostics as diagnostics
 from bayescore.mcmc._names import Names, as_bounds, as_shapes, flat_name, flat_names, spans
+from bayescore.mcmc._summary import Summary
 
 _CHECKED_DRAWS = 1000  # of each chain. They show a failure as well as a million do.
 _CHECKED_VALUES = 16  # the least promising, when there are more
@@ -23,39 +24,6 @@ _ARVIZ_NAMES = {"log_density": "lp", "n_leapfrog": "n_steps"}
 
 def _each(function: Callable[[Matrix], Any], draws: Matrix) -> Vector:
     return np.array([function(np.ascontiguousarray(each)) for each in draws.transpose(2, 0, 1)])
-
-
-class Summary(Mapping[str, Vector]):
-    """A table with a row for each of ``names``. It maps each heading to its column."""
-
-    def __init__(self, names: list[str], columns: dict[str, Vector], problems: list[str]) -> None:
-        self.names, self._columns, self._problems = names, columns, problems
-
-    def __getitem__(self, heading: str) -> Vector:
-        return self._columns[heading]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
-
-    def _cell(self, heading: str, row: int) -> str:
-        value, spread = self[heading][row], self["std"][row]
-        if heading.startswith("ess") or heading == "rhat":
-            return f"{value:.{3 if heading == 'rhat' else 0}f}"
-        if heading in ("std", "mcse") or not (spread > 0 and value):
-            return f"{value:.{2 if heading == 'mcse' else 3}g}"
-        # Down to a hundredth of the spread, however large the value.
-        digits = np.floor(np.log10(abs(value))) - np.floor(np.log10(spread)) + 3
-        return f"{value:.{int(np.clip(digits, 1, 17))}g}"
-
-    def __repr__(self) -> str:
-        rows = [["", *self]]
-        rows += [[name, *(self._cell(h, j) for h in self)] for j, name in enumerate(self.names)]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-        return "\n".join(lines + [f"Warning: {problem}" for problem in self._problems])
 
 
 class Trace:
