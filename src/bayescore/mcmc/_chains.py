@@ -8,12 +8,10 @@ import numpy as np
 
 from bayescore._core.arrays import Matrix
 from bayescore.mcmc._diagnostics import SamplingWarning
-from bayescore.mcmc._names import Layout
+from bayescore.mcmc._names import Arrays, Layout
 from bayescore.mcmc._pace import Pace
 from bayescore.mcmc._target import BASE, PLAIN, Posterior
 from bayescore.mcmc._trace import Trace
-
-Arrays = dict[str, np.ndarray]
 
 
 def apart(array: np.ndarray) -> np.ndarray:

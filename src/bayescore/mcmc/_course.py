@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayescore._core.progress import Progress
-from bayescore.mcmc._chains import Arrays, Chain, Sampled
+from bayescore.mcmc._chains import Chain, Sampled
+from bayescore.mcmc._names import Arrays
 from bayescore.mcmc._pace import Pace, Place
 
 if TYPE_CHECKING:

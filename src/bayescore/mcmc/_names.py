@@ -11,7 +11,9 @@ from bayescore._core.validation import as_floats, check_count
 
 Names = Sequence[str] | Mapping[str, int | tuple[int, ...]] | None
 Bounds = Sequence[Any] | Mapping[str, Any] | np.ndarray | None
-Shapes = dict[str, tuple[int, ...]]
+Shape = tuple[int, ...]
+Shapes = dict[str, Shape]
+Arrays = dict[str, np.ndarray]
 
 
 class Layout(NamedTuple):

@@ -10,8 +10,9 @@ from bayescore._core.memory import require_memory
 from bayescore._core.workers import blocks
 from bayescore._native import nuts as native
 from bayescore.mcmc._adaptation import matched, probe_scales, windows
-from bayescore.mcmc._chains import Arrays, Kernel, apart
+from bayescore.mcmc._chains import Kernel, apart
 from bayescore.mcmc._diagnostics import SamplingWarning
+from bayescore.mcmc._names import Arrays
 from bayescore.mcmc._target import Posterior, total
 from bayescore.mcmc._walkers import settle
 

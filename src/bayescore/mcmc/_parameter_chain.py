@@ -6,7 +6,8 @@ from typing import Any
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore.distributions._family import Immutable
-from bayescore.mcmc._chains import Arrays, Chain
+from bayescore.mcmc._chains import Chain
+from bayescore.mcmc._names import Arrays
 from bayescore.mcmc._pace import Pace
 
 

@@ -14,10 +14,11 @@ from bayescore._core.cluster import current_cluster, using
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
 from bayescore._core.workers import workers
-from bayescore.mcmc._chains import Arrays, Chain, Sampled
+from bayescore.mcmc._chains import Chain, Sampled
 from bayescore.mcmc._checkpoints import Job
 from bayescore.mcmc._course import Batch, Course
 from bayescore.mcmc._logbook import Logbook
+from bayescore.mcmc._names import Arrays
 from bayescore.mcmc._pace import Pace, Place, first_place
 from bayescore.mcmc._trace import Trace
 

@@ -14,7 +14,8 @@ from bayescore.mcmc._adaptation import (
     probe_scales,
     windows,
 )
-from bayescore.mcmc._chains import Arrays, Kernel, apart
+from bayescore.mcmc._chains import Kernel, apart
+from bayescore.mcmc._names import Arrays
 from bayescore.mcmc._pace import Pace
 from bayescore.mcmc._target import Density, Posterior, total
 

@@ -207,6 +207,10 @@ def log(x: Operand) -> Node:
     return each("log", x)
 
 
+def minimum(a: Operand, b: Operand) -> Node:
+    return -each("maximum", -as_node(a), -as_node(b))
+
+
 def ordered(roots: Iterable[Node], wanted: Callable[[Node], Any]) -> list[Node]:
     """The wanted nodes, each after its inputs. A formula may be too deep for recursion."""
     result, seen = [], set()

@@ -11,12 +11,12 @@ from bayescore._core.workers import blocks, count_workers
 from bayescore.mcmc._adaptation import windows
 from bayescore.mcmc._arrays.nodes import ONE
 from bayescore.mcmc._arrays.program import Formulas, Program, Statement, Values, stores
-from bayescore.mcmc._chains import Arrays, Chain, apart
+from bayescore.mcmc._chains import Chain, apart
 from bayescore.mcmc._gibbs.plan import Choices, OwnUpdate, Plan
 from bayescore.mcmc._gibbs.update import Update
 from bayescore.mcmc._models.checks import as_value
 from bayescore.mcmc._models.network import Factor, Network, log_density, sized, unknowns
-from bayescore.mcmc._names import Layout, as_bounds
+from bayescore.mcmc._names import Arrays, Layout, as_bounds
 from bayescore.mcmc._pace import Pace
 
 _SETTLING = 50  # sweeps that fit the other unknowns to those that x0 gives

@@ -12,8 +12,9 @@ from bayescore.mcmc._arrays.algebra import Stack
 from bayescore.mcmc._arrays.nodes import Node, each
 from bayescore.mcmc._arrays.spans import span
 from bayescore.mcmc._models.expression import Expression, as_expression, elementwise, is_symmetric
-from bayescore.mcmc._models.network import Factor, Shape
+from bayescore.mcmc._models.network import Factor
 from bayescore.mcmc._models.supports import Counts, Definite, Simplex, Support
+from bayescore.mcmc._names import Shape
 
 
 class Range(NamedTuple):

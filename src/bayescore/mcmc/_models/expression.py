@@ -11,10 +11,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats
 from bayescore.mcmc._arrays.algebra import Squares, Stack, apply, join, repeat, row_sum
-from bayescore.mcmc._arrays.nodes import ZERO, Node, constant, each, take
+from bayescore.mcmc._arrays.nodes import ZERO, Node, constant, each, minimum, take
 from bayescore.mcmc._models.indexing import selection
-
-Shape = tuple[int, ...]
+from bayescore.mcmc._names import Shape
 
 
 def _operator(ufunc: np.ufunc, swapped: bool = False) -> Callable[..., "Expression"]:
@@ -347,7 +346,7 @@ _UFUNCS: dict[str, Callable[..., Node]] = {
     "positive": lambda x: x,
     "square": lambda x: x * x,
     "absolute": lambda x: each("maximum", each("maximum", x, -x), 0.0),
-    "minimum": lambda a, b: -each("maximum", -a, -b),
+    "minimum": minimum,
 }
 _TESTS: dict[str, Callable[..., Node]] = {
     "less": _plain("less"),

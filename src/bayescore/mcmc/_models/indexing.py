@@ -9,8 +9,7 @@ import numpy as np
 from bayescore._core.validation import unmasked
 from bayescore.mcmc._arrays.nodes import ZERO, Node, constant, take
 from bayescore.mcmc._arrays.spans import span
-
-Shape = tuple[int, ...]
+from bayescore.mcmc._names import Shape
 
 
 def _as_array(name: str, item: Any) -> np.ndarray:

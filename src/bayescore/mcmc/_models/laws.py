@@ -17,6 +17,7 @@ from bayescore.mcmc._arrays.nodes import (
     constant,
     each,
     log,
+    minimum,
     random,
     substitute,
     take,
@@ -63,7 +64,7 @@ def log_gamma(x: Operand) -> Node:
 
 
 def clipped(x: Node, low: float = TINY, high: float = HUGE) -> Node:
-    return -each("maximum", -each("maximum", x, low), -high)
+    return minimum(each("maximum", x, low), high)
 
 
 def log_of_gamma_draw(alpha: Node, n: int) -> Node:
@@ -146,10 +147,6 @@ class Law(ABC):
         return None
 
 
-def _at_most_one(x: Node) -> Node:
-    return -each("maximum", -x, -1.0)
-
-
 class Normal(Law):
     """(mean, precision)"""
 
@@ -172,7 +169,7 @@ class Normal(Law):
         return self.parameters[0]
 
     def typical(self) -> tuple[Node, Node]:
-        return self.parameters[0], _at_most_one(self._sd())
+        return self.parameters[0], minimum(self._sd(), 1.0)
 
     def forms(self, x: Node) -> list[Form]:
         return [Form("gamma", self.parameters[1], HALF, self._gap(x) ** 2 * 0.5)]
@@ -198,7 +195,7 @@ class LogNormal(Normal):
         return each("exp", self.parameters[0] + 0.5 / self.parameters[1])
 
     def typical(self) -> tuple[Node, Node]:
-        return each("exp", self.parameters[0]), _at_most_one(self._sd())
+        return each("exp", self.parameters[0]), minimum(self._sd(), 1.0)
 
 
 def _absolute(x: Node) -> Node:
@@ -245,7 +242,7 @@ class StudentT(Law):
         return each("where", each("less", 1, self.parameters[0]), self.parameters[1], math.nan)
 
     def typical(self) -> tuple[Node, Node]:
-        return self.parameters[1], _at_most_one(self.parameters[2] ** -0.5)
+        return self.parameters[1], minimum(self.parameters[2] ** -0.5, 1.0)
 
     def quadratic(self, x: Node) -> Quadratic:
         df, mean, precision = self.parameters
@@ -286,7 +283,7 @@ class Gamma(Law):
         return self.parameters[0] / self.parameters[1]
 
     def typical(self) -> tuple[Node, Node]:
-        return self.mean(), _at_most_one(self.parameters[0] ** -0.5)
+        return self.mean(), minimum(self.parameters[0] ** -0.5, 1.0)
 
     def log_normalizer(self) -> Node:
         return log_gamma(self.parameters[0]) - self.parameters[0] * log(self.parameters[1])
@@ -320,7 +317,7 @@ class InverseGamma(Law):
 
     def typical(self) -> tuple[Node, Node]:
         alpha, scale = self.parameters
-        return scale / alpha, _at_most_one(alpha**-0.5)
+        return scale / alpha, minimum(alpha**-0.5, 1.0)
 
     def log_normalizer(self) -> Node:
         return Gamma(self.n, *self.parameters).log_normalizer()

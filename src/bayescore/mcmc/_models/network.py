@@ -13,8 +13,7 @@ from bayescore.mcmc._arrays.nodes import Node, constant, leaf, ordered, random, 
 from bayescore.mcmc._arrays.program import Formulas
 from bayescore.mcmc._models.laws import Law
 from bayescore.mcmc._models.supports import REAL, Counts, Support
-
-Shape = tuple[int, ...]
+from bayescore.mcmc._names import Shape
 
 
 class Variable(NamedTuple):

@@ -13,10 +13,8 @@ from bayescore.mcmc._arrays.program import Assign, Load, Program, Statement, sto
 from bayescore.mcmc._models.joint_laws import MultivariateNormal
 from bayescore.mcmc._models.laws import Law
 from bayescore.mcmc._models.network import Derived, Network, Variable, sized, unknowns
-from bayescore.mcmc._names import spans
+from bayescore.mcmc._names import Arrays, spans
 from bayescore.mcmc._trace import Trace
-
-Arrays = dict[str, np.ndarray]
 
 
 def forward(name: str, leaf: Node, law: Law) -> Assign:
