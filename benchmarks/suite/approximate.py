@@ -6,6 +6,9 @@ import numpy as np
 
 from bayescore.graphical import FactorGraph
 
+from .sizes import size
+
+SIDE = size(40, 6)
 OPTIONS = {"loopy": {}, "mean_field": {}, "gibbs": {"random_state": 0, "n_jobs": 1}}
 
 
@@ -26,7 +29,7 @@ class Approximate:
     params, param_names = list(OPTIONS), ["method"]
 
     def setup(self, method):
-        self.wide, self.narrow = lattice(40, 40), lattice(6, 30)
+        self.wide, self.narrow = lattice(SIDE, SIDE), lattice(*size((6, 30), (3, 5)))
 
     def time_marginals(self, method):
         self.wide.marginals(method=method, **OPTIONS[method])
@@ -37,3 +40,13 @@ class Approximate:
         exact = self.narrow.marginals(method="exact")
         found = self.narrow.marginals(method=method, **OPTIONS[method])
         return float(np.mean([np.abs(found[v] - exact[v]) for v in exact]))
+
+
+class MaxProduct:
+    def setup(self):
+        self.graph = lattice(SIDE, SIDE)
+
+    def time_most_probable(self):
+        self.graph.most_probable(method="loopy")
+
+    peakmem_most_probable = time_most_probable

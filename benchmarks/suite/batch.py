@@ -15,11 +15,12 @@ from bayescore.hmm import GaussianHMM
 from bayescore.io import read_table
 
 from .hmm import generate
+from .sizes import size
 
 INPUTS = ["a", "b", "c", "d"]
 MODELS = {
-    "sparse GP": lambda: SparseGPRegressor(n_active=256, n_init=1, random_state=0),
-    "HMM": lambda: GaussianHMM(4, n_init=1, max_iter=20, tol=0, random_state=0),
+    "sparse GP": lambda: SparseGPRegressor(n_active=size(256, 16), n_init=1, random_state=0),
+    "HMM": lambda: GaussianHMM(4, n_init=1, max_iter=size(20, 2), tol=0, random_state=0),
 }
 _GROUP_ROWS = 2**20  # pyarrow's own choice
 
@@ -57,9 +58,8 @@ def fit(name, data, client=None):
 
 
 class FromParquet:
-    params = list(MODELS), [200_000, 1_000_000]
+    params = list(MODELS), size([200_000, 1_000_000], [500])
     param_names = ["model", "rows"]
-    timeout = 300
 
     def setup_cache(self):
         return {
@@ -76,12 +76,11 @@ class FromParquet:
 
 
 class OnWorkers:
-    params = list(MODELS), [0, 2]
+    params = size(list(MODELS), ["HMM"]), [0, 2]
     param_names = ["model", "workers"]
-    timeout = 300
 
     def setup_cache(self):
-        return {name: write(name, 1_000_000, f"{name}.parquet") for name in MODELS}
+        return {name: write(name, size(1_000_000, 2000), f"{name}.parquet") for name in MODELS}
 
     def setup(self, paths, name, n_workers):
         self.stack = ExitStack()

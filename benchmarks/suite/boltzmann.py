@@ -5,6 +5,8 @@ from sklearn.datasets import load_digits
 
 from bayescore.graphical import BoltzmannMachine, RestrictedBoltzmannMachine
 
+from .sizes import size
+
 MACHINES = {"restricted": RestrictedBoltzmannMachine, "visible": BoltzmannMachine}
 
 
@@ -14,14 +16,18 @@ class Digits:
 
     def setup(self, machine):
         X = np.random.default_rng(0).permutation(load_digits().data > 7)
-        self.train, self.test = X[:1300], X[1300:]
-        self.model = MACHINES[machine](random_state=0, n_jobs=1).fit(self.train)
+        options = size({}, {"max_iter": 2, "n_temperatures": 5})
+        self.train, self.test = X[: size(1300, 100)], X[1300:]
+        self.model = MACHINES[machine](random_state=0, n_jobs=1, **options).fit(self.train)
 
     def time_fit(self, machine):
         self.model.fit(self.train)
 
     def time_log_partition(self, machine):
-        self.model.set_params(n_temperatures=4000).log_partition()  # not the one kept from fit
+        # New options, so that it is not the estimate kept from fit.
+        self.model.set_params(n_temperatures=size(4000, 6)).log_partition()
 
     def track_held_out_score(self, machine):
         return self.model.score(self.test)
+
+    peakmem_fit = time_fit

@@ -4,7 +4,9 @@ import numpy as np
 
 from bayescore.inference import chain
 
-N_ROWS = 200_000
+from .sizes import size
+
+N_ROWS = size(200_000, 10_000)
 
 
 def generate(n_states, left_to_right=False):
@@ -18,7 +20,7 @@ def generate(n_states, left_to_right=False):
 
 
 class Passes:
-    params = [4, 16, 64], ["20 sequences", "10,000 sequences", "left to right"]
+    params = size([4, 16, 64], [4]), ["20 sequences", "10,000 sequences", "left to right"]
     param_names = ["states", "kind"]
 
     def setup(self, n_states, kind):
@@ -36,3 +38,5 @@ class Passes:
         chain.sample_paths(*self.model, random_state=0, **self.options)
 
     peakmem_forward_backward = time_forward_backward
+    peakmem_viterbi = time_viterbi
+    peakmem_sample_paths = time_sample_paths

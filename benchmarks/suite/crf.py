@@ -9,6 +9,8 @@ import numpy as np
 
 from bayescore.graphical import LinearChainCRF
 
+from .sizes import size
+
 
 def _generated(seed):
     """2,000 sentences from an HMM of 17 tags, with Zipf's words and endings that hint at tags."""
@@ -16,14 +18,14 @@ def _generated(seed):
     steps = language.dirichlet(np.full(17, 0.3), 17).cumsum(axis=1)
     letters = np.array(list("abcdefghijklmnopqrstuvwxyz"))
     endings = ["".join(pair) for pair in language.choice(letters, (60, 2))]
-    stems = ["".join(stem) for stem in language.choice(letters, (20_000, 4))]
-    for length in generator.geometric(1 / 12.5, 2000):
+    stems = ["".join(stem) for stem in language.choice(letters, (size(20_000, 500), 4))]
+    for length in generator.geometric(1 / 12.5, size(2000, 30)):
         tag, sentence = 0, []
         for uniform in generator.random(length):
             tag = min(int(steps[tag].searchsorted(uniform)), 16)
             rank = int(generator.zipf(1.3)) % 2000
             like = tag if generator.random() < 0.9 else int(generator.integers(17))
-            word = stems[(1200 * like + rank) % 20_000] + endings[(3 * like + rank % 9) % 60]
+            word = stems[(1200 * like + rank) % len(stems)] + endings[(3 * like + rank % 9) % 60]
             sentence.append((word.title() if like == 0 else word, f"T{tag}"))
         yield sentence
 
@@ -79,3 +81,17 @@ class Tagging:
 
     def track_accuracy(self, objective):
         return self.model.score(*self.test)
+
+
+class DenseRows:
+    """Twenty real features and eight labels, in sequences of a hundred rows."""
+
+    def setup(self):
+        generator, n_rows = np.random.default_rng(0), size(100_000, 300)
+        self.y = generator.integers(8, size=n_rows // 5).repeat(5)
+        self.X = generator.normal(0, 0.4, (8, 20))[self.y] + generator.normal(size=(n_rows, 20))
+
+    def time_fit(self):
+        LinearChainCRF(n_jobs=1).fit(self.X, self.y, lengths=np.full(len(self.y) // 100, 100))
+
+    peakmem_fit = time_fit

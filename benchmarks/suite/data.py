@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .sizes import size
+
 SHAPES = {
-    "kin40k": (40_000, 8),
+    "kin40k": (size(40_000, 1200), 8),
     "pumadyn32nm": (8192, 32),
     "elevators": (16_599, 18),
     "protein": (45_730, 9),
@@ -34,7 +36,7 @@ def robot_arm(n_rows, n_columns=8):
 @cache
 def regression(name):
     folder = os.environ.get("BAYESCORE_DATA")
-    real = bool(folder) and Path(folder, f"{name}.csv.gz").exists()
+    real = size(bool(folder), False) and Path(folder, f"{name}.csv.gz").exists()
     if real:
         table = np.loadtxt(Path(folder, f"{name}.csv.gz"), delimiter=",", skiprows=1)
         X, y, test = table[:, :-2], table[:, -2], table[:, -1] == 0

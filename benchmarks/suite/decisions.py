@@ -5,6 +5,8 @@ from scipy import stats
 
 from bayescore import decision
 
+from .sizes import size
+
 
 def shortage(y, stock):
     return np.maximum(4 * (y - stock), stock - y)
@@ -12,7 +14,7 @@ def shortage(y, stock):
 
 class Distributions:
     def setup(self):
-        self.belief = stats.gamma(np.linspace(2, 50, 1000))
+        self.belief = stats.gamma(np.linspace(2, 50, size(1000, 20)))
 
     def time_own_loss(self):
         decision.bayes_estimate(self.belief, loss=shortage)
@@ -29,7 +31,7 @@ class Distributions:
 
 class Draws:
     def setup(self):
-        self.draws = np.random.default_rng(0).gamma(3, size=(4000, 1000))
+        self.draws = np.random.default_rng(0).gamma(3, size=(4000, size(1000, 5)))
 
     def time_highest_density(self):
         decision.highest_density_region(self.draws)
@@ -38,7 +40,7 @@ class Draws:
 class Choices:
     def setup(self):
         generator = np.random.default_rng(0)
-        self.table = generator.dirichlet(np.ones(10), 1_000_000)
+        self.table = generator.dirichlet(np.ones(10), size(1_000_000, 1000))
         self.loss = generator.uniform(size=(10, 12))
 
     def time_decide(self):

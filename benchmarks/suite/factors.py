@@ -4,6 +4,10 @@ import numpy as np
 
 from bayescore import latent
 
+from .sizes import size
+
+N_FACTORS = size(10, 2)
+
 
 def generate(n_rows, n_columns, n_factors=10, missing=0.0, tied=False):
     """Rows of a factor model whose noise differs by column, unless ``tied``."""
@@ -20,12 +24,14 @@ def generate(n_rows, n_columns, n_factors=10, missing=0.0, tied=False):
 class FactorModels:
     params = (["PPCA", "FactorAnalysis", "BayesianPCA"], ["tall", "gaps", "wide"])
     param_names = ["model", "data"]
-    timeout = 300
 
     def setup(self, model, data):
-        shape = (500, 50_000) if data == "wide" else (50_000, 200)
-        self.X = generate(*shape, missing=0.2 * (data == "gaps"), tied=model != "FactorAnalysis")
-        self.model = getattr(latent, model)(None if model == "BayesianPCA" else 10, n_jobs=1)
+        shape = size((500, 50_000), (30, 60)) if data == "wide" else size((50_000, 200), (150, 15))
+        self.X = generate(
+            *shape, N_FACTORS, missing=0.2 * (data == "gaps"), tied=model != "FactorAnalysis"
+        )
+        self.model = getattr(latent, model)(None if model == "BayesianPCA" else N_FACTORS, n_jobs=1)
+        self.model.set_params(**size({}, {"max_iter": 2}))
 
     def time_fit(self, model, data):
         self.model.fit(self.X)

@@ -7,14 +7,16 @@ from bayescore.gp import GPRegressor
 from bayescore.kernels import RBF
 from bayescore.linear import BayesianLinearRegression
 
+from .sizes import size
+
 SEEDED = {"random_state": 0, "n_jobs": 1}
 
 
 class Resampling:
     def setup(self):
         generator = np.random.default_rng(0)
-        self.X = generator.normal(size=(100_000, 20))
-        self.y = self.X[:, 0] + generator.normal(size=100_000)
+        self.X = generator.normal(size=(size(100_000, 500), 20))
+        self.y = self.X[:, 0] + generator.normal(size=size(100_000, 500))
         self.model = BayesianLinearRegression()
 
     def time_k_fold(self):

@@ -6,15 +6,19 @@ from scipy import sparse
 from bayescore.generative import GaussianClassifier, NaiveBayes
 from bayescore.kernels import Spectrum
 
+from .sizes import size
 
-def clouds(n_rows=100_000, n_columns=30, n_classes=8):
+N_ROWS, N_DOCUMENTS, N_STRINGS = size((100_000, 20_000, 3000), (1100, 200, 50))
+
+
+def clouds(n_rows=N_ROWS, n_columns=30, n_classes=8):
     generator = np.random.default_rng(0)
     y = generator.integers(n_classes, size=n_rows)
     centres = 0.6 * generator.normal(size=(n_classes, n_columns))
     return centres[y] + generator.normal(size=(n_rows, n_columns)), y
 
 
-def documents(n_rows=20_000, n_words=30_000, n_classes=20, length=100):
+def documents(n_rows=N_DOCUMENTS, n_words=30_000, n_classes=20, length=100):
     """Counts of words, a fifth of which depend on the class."""
     generator = np.random.default_rng(0)
     y = generator.integers(n_classes, size=n_rows)
@@ -24,7 +28,7 @@ def documents(n_rows=20_000, n_words=30_000, n_classes=20, length=100):
     return sparse.csr_array((np.ones(words.size), cells), (n_rows, n_words)), y
 
 
-def sequences(alphabet, n_rows=3000, length=300):
+def sequences(alphabet, n_rows=N_STRINGS, length=300):
     letters = np.random.default_rng(0).choice(list(alphabet), (n_rows, length))
     return ["".join(row) for row in letters]
 
@@ -54,6 +58,8 @@ class Gaussians:
     def time_predict(self, kind):
         self.model.predict_proba(self.X)
 
+    peakmem_predict = time_predict
+
 
 class Documents:
     def setup(self):
@@ -76,3 +82,5 @@ class Strings:
 
     def time_matrix(self, name):
         Spectrum(STRINGS[name][1], 1.0)(self.strings)
+
+    peakmem_matrix = time_matrix

@@ -9,6 +9,10 @@ from scipy.special import expit
 
 from bayescore import mcmc
 
+from .sizes import size
+
+N_ROWS = size(100_000, 1000)
+
 
 def radon_data():
     if folder := os.environ.get("BAYESCORE_DATA"):
@@ -29,7 +33,7 @@ def radon(y, x, group):
     return m
 
 
-def mixture_data(n_rows=10_000):
+def mixture_data(n_rows=N_ROWS // 10):
     generator = np.random.default_rng(0)
     z = generator.choice(3, n_rows, p=[0.3, 0.5, 0.2])
     return {"y": generator.normal(np.array([-4, 0, 4])[z], np.array([1, 0.8, 1.2])[z])}
@@ -43,7 +47,7 @@ def mixture(y):
     return m
 
 
-def logistic_data(n_rows=100_000):
+def logistic_data(n_rows=N_ROWS):
     generator, n_groups = np.random.default_rng(0), n_rows // 100
     group, X = generator.integers(n_groups, size=n_rows), generator.normal(size=(n_rows, 3))
     chances = expit(generator.normal(-0.5, 0.8, n_groups)[group] + X @ [0.7, -0.4, 0.2])
@@ -82,7 +86,7 @@ class Sweeps:
         self.data = MODELS[name][0]()
 
     def time_short_run(self, name):
-        n = {"radon": 5000, "mixture": 1000, "logistic": 100}[name]
+        n = size({"radon": 5000, "mixture": 1000, "logistic": 100}[name], 10)
         return sample(name, self.data, n_draws=n, n_warmup=n // 5, n_chains=1)
 
     def track_smallest_ess(self, name):
@@ -91,8 +95,8 @@ class Sweeps:
     peakmem_short_run = time_short_run
 
 
-class SetUp:
-    params = [100_000, 1_000_000]
+class Building:
+    params = size([100_000, 1_000_000], [1000])
     param_names = ["rows"]
 
     def setup(self, n_rows):

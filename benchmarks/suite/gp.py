@@ -6,6 +6,7 @@ from bayescore.gp import GPRegressor, SparseGPRegressor
 from bayescore.kernels import RBF
 
 from .data import regression, scores
+from .sizes import size
 
 # Near the optimum for kin40k.
 LENGTHS = np.array([2.8, 2.6, 1.5, 1.7, 1.7, 1.3, 1.3, 1.9])
@@ -27,7 +28,7 @@ class Selection:
         self.data = regression("kin40k")
         self.model = fixed(
             SparseGPRegressor,
-            n_active=512,
+            n_active=size(512, 128),
             approximation="subset",
             selection=selection,
             selection_batch=selection_batch,
@@ -45,7 +46,9 @@ class SparseEvidence:
 
     def setup(self, approximation):
         self.data = data = regression("kin40k")
-        model = fixed(SparseGPRegressor, inducing_points=data.X[:512], approximation=approximation)
+        model = fixed(
+            SparseGPRegressor, inducing_points=data.X[: size(512, 64)], approximation=approximation
+        )
         self.model = model.fit(data.X[:1000], data.y[:1000])
 
     def time_gradient(self, approximation):
@@ -57,7 +60,7 @@ class SparseEvidence:
 class Exact:
     def setup(self):
         self.data = regression("kin40k")
-        self.rows = self.data.X[:3000], self.data.y[:3000]
+        self.rows = self.data.X[: size(3000, 300)], self.data.y[: size(3000, 300)]
         self.model = fixed(GPRegressor).fit(*self.rows)
 
     def time_gradient(self):
@@ -71,14 +74,14 @@ class Exact:
 
 
 class WholeFit:
-    timeout = 300
-
     def setup(self):
         self.data = regression("kin40k")
 
     def _fit(self):
-        model = SparseGPRegressor(n_active=256, random_state=0, n_jobs=1)
-        return model.fit(self.data.X, self.data.y)
+        model = SparseGPRegressor(n_active=size(256, 16), random_state=0, n_jobs=1)
+        model.set_params(**size({}, {"max_iter": 2, "n_init": 1}))
+        rows = slice(size(None, 200))
+        return model.fit(self.data.X[rows], self.data.y[rows])
 
     def time_fit(self):
         self._fit()

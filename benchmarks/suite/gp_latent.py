@@ -7,6 +7,7 @@ from bayescore.kernels import RBF
 
 from .data import regression
 from .gp import LENGTHS
+from .sizes import size
 
 VARIANCE = 10.0
 
@@ -25,11 +26,11 @@ def fixed(**options):
 
 
 class Classification:
-    params = [("ep", 2), ("laplace", 2), ("laplace", 4)]
+    params = [[("ep", 2), ("laplace", 2), ("laplace", 4)]]
     param_names = ["inference, classes"]
 
     def setup(self, case):
-        self.data = classes(1000, case[1])
+        self.data = classes(size(1000, 80), case[1])
         self.model = fixed(inference=case[0]).fit(self.data.X, self.data.y)
 
     def time_evidence_gradient(self, case):
@@ -51,8 +52,9 @@ class OtherLikelihoods:
 
     def setup(self, likelihood):
         data = regression("kin40k")
-        self.X, y = data.X[:500], data.y[:500]
+        self.X, y = data.X[: size(500, 20)], data.y[: size(500, 20)]
         self.y = y if likelihood == "student_t" else np.ceil(10 * np.exp(y))
 
     def time_fit(self, likelihood):
-        GPRegressor(likelihood=likelihood, random_state=0, n_jobs=1).fit(self.X, self.y)
+        options = size({}, {"max_iter": 3, "n_init": 1})
+        GPRegressor(likelihood=likelihood, random_state=0, n_jobs=1, **options).fit(self.X, self.y)

@@ -5,15 +5,19 @@ from scipy.ndimage import gaussian_filter
 
 from bayescore.graphical import GridMRF
 
+from .sizes import size
 
-def noisy_spins(side=1024):
+SIDE = size(512, 32)
+
+
+def noisy_spins(side=2 * SIDE):
     """Blobs of ±1 under noise of sd 1, which is also the Ising field that they give."""
     generator = np.random.default_rng(0)
     truth = np.sign(gaussian_filter(generator.normal(size=(side, side)), 16))
     return truth + generator.normal(size=(side, side))
 
 
-def noisy_labels(side=512, n_labels=8):
+def noisy_labels(side=SIDE, n_labels=8):
     """Potts fields that favour blobs of each label, under noise."""
     generator, shape = np.random.default_rng(0), (side, side, n_labels)
     truth = gaussian_filter(generator.normal(size=shape), (16, 16, 0)).argmax(axis=-1)
@@ -37,7 +41,7 @@ class BlankCut:
     """No field between two clamped sides, so all the flow crosses the grid."""
 
     def setup(self):
-        fields = np.zeros((512, 512))
+        fields = np.zeros((SIDE, SIDE))
         fields[0], fields[-1] = np.inf, -np.inf
         self.model = GridMRF(fields, 1.0)
 
@@ -58,4 +62,9 @@ class Potts:
     def time_loopy(self):
         self.model.marginals(method="loopy")
 
+    def time_max_product(self):
+        self.model.most_probable(method="loopy")
+
+    peakmem_expansion = time_expansion
     peakmem_loopy = time_loopy
+    peakmem_max_product = time_max_product

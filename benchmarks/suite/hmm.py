@@ -8,7 +8,9 @@ from sklearn.exceptions import ConvergenceWarning
 from bayescore.hmm import CategoricalHMM, GaussianHMM
 from bayescore.mcmc import SamplingWarning
 
-N_ROWS = 200_000
+from .sizes import size
+
+N_ROWS = size(200_000, 10_000)
 LENGTHS = np.full(20, N_ROWS // 20)
 CLASSES = {"Gaussian": GaussianHMM, "categorical": CategoricalHMM}
 
@@ -37,7 +39,7 @@ def baum_welch(kind, parameters, X, lengths, n_iter, n_jobs=1):
 
 
 class States:
-    params = list(CLASSES), [4, 16, 64], [20, 10_000]
+    params = list(CLASSES), size([4, 16, 64], [4]), [20, 10_000]
     param_names = ["emissions", "states", "sequences"]
 
     def setup(self, kind, n_states, count):
@@ -51,9 +53,12 @@ class States:
     def time_viterbi(self, *params):
         self.model.decode(self.X, lengths=self.lengths)
 
+    peakmem_five_iterations = time_five_iterations
+    peakmem_viterbi = time_viterbi
+
 
 class Gibbs:
-    params = list(CLASSES), [200, N_ROWS]
+    params = list(CLASSES), size([200, N_ROWS], [200])
     param_names = ["emissions", "rows"]
 
     def setup(self, kind, n_rows):
@@ -64,16 +69,16 @@ class Gibbs:
         with warnings.catch_warnings(action="ignore", category=SamplingWarning):
             self.model.sample_posterior(self.X, n_draws=99, n_warmup=0, n_chains=1)
 
+    peakmem_hundred_sweeps = time_hundred_sweeps
+
 
 def long_sequence():
     """10⁸ symbols of one byte."""
-    parameters, X = generate("categorical", 4, 10**6)
+    parameters, X = generate("categorical", 4, size(10**6, 1000))
     return parameters, np.tile(X.astype(np.uint8), (100, 1))
 
 
 class LongSequence:
-    timeout = 300
-
     def setup(self):
         self.parameters, self.X = long_sequence()
 
@@ -85,7 +90,7 @@ class LongSequence:
 
 class DefaultFit:
     def setup(self):
-        self.parameters, self.X = generate("Gaussian", 16, 50_000)
+        self.parameters, self.X = generate("Gaussian", 16, size(50_000, 500))
 
     def time_fit(self):
         return GaussianHMM(16, random_state=0, n_jobs=1).fit(self.X)
@@ -93,3 +98,13 @@ class DefaultFit:
     def track_log_likelihood_over_the_truth(self):
         truth = GaussianHMM.from_parameters(**self.parameters)
         return self.time_fit().score(self.X) - truth.score(self.X)
+
+
+class Simulation:
+    def setup(self):
+        self.model = GaussianHMM.from_parameters(**generate("Gaussian", 16, 1)[0])
+
+    def time_sample(self):
+        self.model.sample(5 * N_ROWS, random_state=0)
+
+    peakmem_sample = time_sample

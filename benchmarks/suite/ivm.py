@@ -4,6 +4,7 @@ from bayescore.gp import SparseGPClassifier
 from bayescore.kernels import RBF
 
 from .data import robot_arm
+from .sizes import size
 
 
 def reaches(n_rows):
@@ -13,14 +14,13 @@ def reaches(n_rows):
 
 
 class SparseClassification:
-    params = [10_000, 40_000]
+    params = size([10_000, 40_000], [1000])
     param_names = ["n_rows"]
-    timeout = 300
 
     def setup(self, n_rows):
         self.X, self.y, self.X_test, self.y_test = reaches(n_rows)
         self.model = SparseGPClassifier(
-            RBF(3.0, 100.0), n_active=256, optimize=False, random_state=0, n_jobs=1
+            RBF(3.0, 100.0), n_active=size(256, 32), optimize=False, random_state=0, n_jobs=1
         )
 
     def time_fit(self, n_rows):

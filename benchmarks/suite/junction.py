@@ -8,6 +8,8 @@ import numpy as np
 from bayescore.graphical import BayesianNetwork
 from bayescore.io import read_bif
 
+from .sizes import size
+
 # For stand-ins: variables, states, and how far back a parent may lie.
 SHAPES = {"alarm": (37, 3, 5), "andes": (223, 2, 24), "pigs": (441, 3, 12)}
 
@@ -36,7 +38,7 @@ def cases(model, n_cases, n_observed, same=False):
 
 
 class ExactInference:
-    params = list(SHAPES)
+    params = size(list(SHAPES), ["alarm"])
     param_names = ["network"]
 
     def setup(self, name):
@@ -53,5 +55,11 @@ class ExactInference:
         for evidence in self.cases:
             self.model.most_probable(evidence, "exact")
 
+    def time_sample(self, name):
+        self.model.sample(size(10_000, 100), self.cases[0], random_state=0)
+
     def time_reading_and_first_query(self, name):
         network(name).marginals(method="exact")
+
+    peakmem_most_probable = time_most_probable
+    peakmem_sample = time_sample

@@ -6,6 +6,8 @@ import numpy as np
 
 from bayescore.statespace import LinearGaussianSSM
 
+from .sizes import size
+
 
 def generate(n_rows, gaps=0.0):
     """The parameters of 4 states and 2 columns, and rows with a share of their cells missing."""
@@ -35,7 +37,7 @@ class Kalman:
     param_names = ["gaps"]
 
     def setup(self, gaps):
-        self.parameters, self.X = generate(100_000, gaps)
+        self.parameters, self.X = generate(size(100_000, 1000), gaps)
         self.model = LinearGaussianSSM.from_parameters(**self.parameters, n_jobs=1)
 
     def time_log_likelihood(self, gaps):
@@ -47,4 +49,10 @@ class Kalman:
     def time_em(self, gaps):
         em(self.parameters, self.X, 3)
 
+    def time_sample_paths(self, gaps):
+        self.model.sample_paths(self.X, n_draws=4, random_state=0)
+
     peakmem_log_likelihood = time_log_likelihood
+    peakmem_smooth = time_smooth
+    peakmem_em = time_em
+    peakmem_sample_paths = time_sample_paths

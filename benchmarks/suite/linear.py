@@ -5,6 +5,8 @@ from scipy import sparse
 
 from bayescore.linear import BayesianLinearRegression
 
+from .sizes import size
+
 
 def generate(n_rows, n_features, shared=0.0):
     """A tenth of the columns matter. ``shared`` is the sd of a factor common to all columns."""
@@ -22,7 +24,7 @@ class Tall:
     param_names = ["columns"]
 
     def setup(self, columns):
-        self.X, self.y = generate(10**6, 100, 1000.0 * (columns == "collinear"))
+        self.X, self.y = generate(size(10**6, 2000), 100, 1000.0 * (columns == "collinear"))
         self.model = BayesianLinearRegression(n_jobs=1).fit(self.X[:1000], self.y[:1000])
 
     def time_fit(self, columns):
@@ -39,7 +41,7 @@ class Priors:
     param_names = ["prior"]
 
     def setup(self, prior):
-        self.data = generate(5000, 300, 1.0)
+        self.data = generate(*size((5000, 300), (200, 20)), 1.0)
 
     def time_fit(self, prior):
         BayesianLinearRegression(prior, n_jobs=1).fit(*self.data)
@@ -53,10 +55,10 @@ class Sparse:
     param_names = ["shape"]
 
     def setup(self, shape):
-        size = (10**6, 1000) if shape == "tall" else (1000, 10**6)
+        sides = size((10**6, 1000), (5000, 100))[:: 1 if shape == "tall" else -1]
         generator = np.random.default_rng(0)
-        self.X = sparse.random_array(size, density=0.003, format="csr", rng=generator)
-        self.y = self.X @ generator.normal(size=size[1]) + generator.normal(size=size[0])
+        self.X = sparse.random_array(sides, density=0.003, format="csr", rng=generator)
+        self.y = self.X @ generator.normal(size=sides[1]) + generator.normal(size=sides[0])
 
     def time_fit(self, shape):
         BayesianLinearRegression(n_jobs=1).fit(self.X, self.y)

@@ -8,7 +8,15 @@ from scipy import special, stats
 
 from bayescore import evidence, mcmc
 
+from .sizes import size
+
 PRIOR_VARIANCE = 100.0
+SHORT = size({}, {"n_draws": 100, "n_warmup": 100})
+FEW = {
+    "importance": {"n_draws": 500},
+    "annealed": {"n_particles": 20, "n_moves": 1},
+    "smc": {"n_particles": 20, "n_runs": 10, "n_moves": 1},
+}
 
 
 def pima():
@@ -32,7 +40,7 @@ class Samplers:
         self.target = mcmc.targets.GLM(*pima(), prior_variance=PRIOR_VARIANCE)
 
     def time_default_run(self, name):
-        return getattr(mcmc, name)(self.target, random_state=0, n_jobs=1)
+        return getattr(mcmc, name)(self.target, random_state=0, n_jobs=1, **SHORT)
 
     def track_smallest_ess(self, name):
         return self.time_default_run(name).ess().min()
@@ -41,12 +49,25 @@ class Samplers:
 
 
 class Evidence:
-    params = ["importance", "annealed", "smc"]
+    params = list(FEW)
     param_names = ["method"]
     setup = Samplers.setup
 
     def time_default_run(self, name):
-        return getattr(evidence, name)(self.target, random_state=0, n_jobs=1)
+        options = size({}, FEW[name])
+        return getattr(evidence, name)(self.target, random_state=0, n_jobs=1, **options)
 
     def track_standard_error(self, name):
         return self.time_default_run(name).standard_error
+
+
+class Tempering:
+    def setup(self):
+        self.data = pima()
+
+    def time_build_and_run(self):
+        target = mcmc.targets.GLM(*self.data, prior_variance=PRIOR_VARIANCE)
+        steps = dict.fromkeys(["n_draws", "n_warmup"], size(1000, 30))
+        mcmc.parallel_tempering(target, search_scale=10.0, random_state=0, n_jobs=1, **steps)
+
+    peakmem_build_and_run = time_build_and_run

@@ -5,10 +5,12 @@ from scipy import sparse
 
 from bayescore.mixture import GaussianMixture, MultinomialMixture
 
-N_STEPS = 10
+from .sizes import size
+
+N_ROWS, N_STEPS = size(200_000, 2000), 10
 
 
-def clusters(n_rows=200_000, n_columns=8, n_components=16, missing=0.0):
+def clusters(n_rows=N_ROWS, n_columns=8, n_components=16, missing=0.0):
     """Overlapping, correlated clusters, and options that take N_STEPS from one start."""
     generator = np.random.default_rng(0)
     labels = generator.integers(n_components, size=n_rows)
@@ -38,18 +40,29 @@ class GaussianEM:
     def time_fit(self, missing):
         self.model.fit(self.X)
 
-    def peakmem_fit(self, missing):
-        self.model.fit(self.X)
+    peakmem_fit = time_fit
 
     def track_score(self, missing):
         return self.model.fit(self.X).score(self.X)
+
+
+class Imputation:
+    def setup(self):
+        self.X, options, identities = clusters(missing=0.2)
+        model = GaussianMixture(covariances_init=identities, n_jobs=1, **options)
+        self.model = model.fit(self.X[:5000])
+
+    def time_impute(self):
+        self.model.impute(self.X, return_std=True)
+
+    peakmem_impute = time_impute
 
 
 class SparseMultinomialEM:
     """Documents of 80 words, on 10 topics that each perturb Zipf's law."""
 
     def setup(self):
-        generator, n_rows, n_words = np.random.default_rng(0), 50_000, 30_000
+        generator, n_rows, n_words = np.random.default_rng(0), size(50_000, 200), size(30_000, 500)
         topics = generator.gamma(2, size=(10, n_words)) / np.arange(1, n_words + 1)
         words = [generator.choice(n_words, 8 * n_rows, p=row / row.sum()) for row in topics]
         cells = np.arange(n_rows).repeat(80), np.concatenate(words)
@@ -61,8 +74,7 @@ class SparseMultinomialEM:
     def time_fit(self):
         self.model.fit(self.X)
 
-    def peakmem_fit(self):
-        self.model.fit(self.X)
+    peakmem_fit = time_fit
 
     def track_score(self):
         return self.model.fit(self.X).score(self.X)

@@ -8,6 +8,8 @@ import numpy as np
 from bayescore import io
 from bayescore.graphical import BayesianNetwork
 
+from .sizes import size
+
 
 def banded_network(n_variables=40):
     """Two to four states, and up to two parents among the five variables before."""
@@ -25,7 +27,7 @@ class NetworkRows:
 
     def setup(self, missing):
         self.truth = banded_network()
-        self.X = self.truth.sample(1_000_000, random_state=0).astype(np.float32)
+        self.X = self.truth.sample(size(1_000_000, 500), random_state=0).astype(np.float32)
         self.X[np.random.default_rng(1).random(self.X.shape, np.float32) < missing] = np.nan
         self.model = BayesianNetwork(self.truth.parents_, tol=1.0, n_jobs=1)
 
@@ -44,9 +46,23 @@ class NetworkRows:
         self.truth.impute(self.X)
 
 
+class LargeHoles:
+    """With half of the cells missing, the gaps are summed out on a junction tree."""
+
+    def setup(self):
+        self.model = banded_network()
+        self.X = self.model.sample(size(20_000, 50), random_state=0).astype(float)
+        self.X[np.random.default_rng(1).random(self.X.shape) < 0.5] = np.nan
+
+    def time_log_likelihood(self):
+        self.model.log_likelihood(self.X)
+
+    peakmem_log_likelihood = time_log_likelihood
+
+
 class NetworkFiles:
     def setup(self):
-        self.network, self.folder = banded_network(1000), tempfile.TemporaryDirectory()
+        self.network, self.folder = banded_network(size(1000, 50)), tempfile.TemporaryDirectory()
         self.bif, self.uai = Path(self.folder.name, "n.bif.gz"), Path(self.folder.name, "n.uai")
         io.write_bif(self.network, self.bif)
         io.write_uai(self.network, self.uai)

@@ -4,6 +4,8 @@ import numpy as np
 
 from bayescore import kernels, linalg
 
+from .sizes import size
+
 KERNELS = {
     "rbf": kernels.RBF(2.0, 1.0),
     "matern 5/2": kernels.Matern(2.0, 1.0),
@@ -19,7 +21,7 @@ class KernelBlock:
     param_names = ["kernel"]
 
     def setup(self, name):
-        self.X = np.random.default_rng(0).normal(size=(2000, 8))
+        self.X = np.random.default_rng(0).normal(size=(size(2000, 100), 8))
 
     def time_block(self, name):
         KERNELS[name](self.X)
@@ -27,7 +29,7 @@ class KernelBlock:
 
 class Cholesky:
     def setup(self):
-        X = np.random.default_rng(0).normal(size=(1000, 2000))
+        X = np.random.default_rng(0).normal(size=size((1000, 2000), (50, 100)))
         self.factor, self.vector = np.linalg.cholesky(X @ X.T), X[:, 0].copy()
 
     def time_update(self):
@@ -38,3 +40,6 @@ class Cholesky:
 
     def time_delete(self):
         linalg.cholesky_delete(self.factor, 0)
+
+    peakmem_update = time_update
+    peakmem_downdate = time_downdate

@@ -8,8 +8,9 @@ from bayescore.kernels import RBF
 from bayescore.linear import RVMClassifier, RVMRegressor
 
 from .data import regression
+from .sizes import size
 
-GAMMA, ROWS = 0.15, 2000
+GAMMA, ROWS = 0.15, size(2000, 100)
 
 
 def fixed(kind, **options):
@@ -24,14 +25,13 @@ class RelevanceVectors:
     def time_regression(self):
         fixed(RVMRegressor).fit(self.X, self.y)
 
-    def peakmem_regression(self):
-        fixed(RVMRegressor).fit(self.X, self.y)
+    peakmem_regression = time_regression
 
     def time_classification(self):
         fixed(RVMClassifier).fit(self.X, self.y > 0)
 
     def time_learning_the_kernel(self):
-        RVMRegressor(n_jobs=1).fit(self.X[:500], self.y[:500])
+        RVMRegressor(n_jobs=1).fit(self.X[: ROWS // 4], self.y[: ROWS // 4])
 
     def track_log_evidence(self):
         return fixed(RVMRegressor).fit(self.X, self.y).log_evidence_
@@ -48,7 +48,8 @@ class Forecasts:
     param_names = ["method"]
 
     def setup(self, method):
-        self.series = np.sin(np.arange(1000) / 3) + 0.1 * np.random.default_rng(0).normal(size=1000)
+        steps = np.arange(size(1000, 60))
+        self.series = np.sin(steps / 3) + 0.1 * np.random.default_rng(0).normal(size=len(steps))
         self.model = GPRegressor(RBF(3.0, 1.0), noise_variance=0.01, optimize=False, n_jobs=1)
         self.model.fit(*lag_table(self.series, 8))
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from bayescore.statespace import ExtendedKalmanFilter, ParticleFilter, StructuralSSM
 
+from .sizes import size
+
 
 def seasonal_series(n_rows):
     noise = np.random.default_rng(0).normal(size=(3, n_rows))
@@ -17,15 +19,17 @@ def fit(series):
 
 class Structural:
     def setup(self):
-        self.series = seasonal_series(2000)
+        self.series = seasonal_series(size(2000, 200))
 
     def time_fit(self):
         fit(self.series)
 
+    peakmem_fit = time_fit
+
 
 class NonLinear:
     def setup(self):
-        self.series = np.random.default_rng(0).normal(size=1000)
+        self.series = np.random.default_rng(0).normal(size=size(1000, 30))
         self.noise = {"transition_covariance": 1, "observation_covariance": 1}
         self.noise |= {"initial_mean": 0, "initial_covariance": 1}
 
@@ -34,4 +38,4 @@ class NonLinear:
 
     def time_particle_paths(self):
         model = ParticleFilter(np.sin, np.arcsinh, **self.noise, random_state=0)
-        model.sample_paths(self.series, 100)
+        model.sample_paths(self.series, n_draws=100)

@@ -4,8 +4,12 @@ import numpy as np
 
 from bayescore.latent import ICA, MixtureOfFactorAnalyzers
 
+from .sizes import size
 
-def signals(n_rows=100_000, n_columns=32):
+N_ROWS, N_COLUMNS = size((100_000, 32), (1000, 8))
+
+
+def signals(n_rows=N_ROWS, n_columns=N_COLUMNS):
     """A random mixture of Laplace and uniform sources, half of each."""
     generator, shape = np.random.default_rng(0), (n_rows, n_columns // 2)
     sources = np.hstack([generator.laplace(size=shape), generator.uniform(-1, 1, shape)])
