@@ -1,5 +1,7 @@
 """A GLM's ceiling is above its density, and spares evaluations without changing a draw."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -105,6 +107,17 @@ def test_draws_are_those_of_a_chain_without_it(link, options):
     assert_array_equal(ours.draws, other.draws)
     assert_array_equal(ours.stats["log_density"], other.stats["log_density"])
     assert_array_equal(ours.info["acceptance_rate"], other.info["acceptance_rate"])
+
+
+def test_threads_share_one_ceiling_and_cuts_change_no_draw(monkeypatch):
+    built, build = [], GLM._new_ceiling
+    monkeypatch.setattr(GLM, "_new_ceiling", lambda self: built.append(self) or build(self))
+    steps, target = {"n_warmup": 100, "random_state": 0}, regression("logit", n_rows=5000)
+    first = mcmc.metropolis(target, n_draws=77, n_jobs=4, **steps)
+    assert built == [target]
+    copied = pickle.loads(pickle.dumps(target))
+    whole = mcmc.metropolis(copied, n_draws=200, n_jobs=1, **steps)
+    assert_array_equal(mcmc.resume(first, target, n_draws=123).draws, whole.draws)
 
 
 def test_it_spares_most_refused_proposals_their_evaluation():

@@ -1,6 +1,6 @@
 """Posteriors that are compiled in, with their gradients. They run without the GIL."""
 
-from functools import cached_property
+import threading
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,7 @@ class GLM(Target):
             glm.GaussianPrior(self._mean, self._variance),
             glm.Likelihood(self._X, self._y, self._offset, factor, self._link, constant),
         )
+        self._native_lock = threading.Lock()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("log_prior", "log_likelihood") and name in vars(self):
@@ -128,8 +129,7 @@ class GLM(Target):
         prior, likelihood = (LowLevelCallable(part.capsule) for part in self._native)
         return {"log_prior": prior, "log_likelihood": likelihood}
 
-    @cached_property
-    def _native_ceiling(self) -> glm.Ceiling | None:
+    def _new_ceiling(self) -> glm.Ceiling | None:
         if not is_cheap(*self._X.shape):
             return None
         data, prior = (self._X, self._y, self._offset), (self._mean, self._variance)
@@ -140,6 +140,9 @@ class GLM(Target):
             return None  # the curvature overflows, but a chain can still go from a given start
 
     def _ceiling(self) -> LowLevelCallable | None:
+        with self._native_lock:  # a second one would free the first under another chain's thread
+            if "_native_ceiling" not in vars(self):
+                self._native_ceiling = self._new_ceiling()
         return self._native_ceiling and LowLevelCallable(self._native_ceiling.capsule)
 
     def _data(self) -> Any:
