@@ -27,10 +27,10 @@ class Estimator(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set options for the next fit. They do not change what was fitted."""
-        own = vars(self)
+        own = self.__dict__
         replaced = {n: own[n] for n in self._READ_AFTER_FIT if n in params and n in own}
         if replaced and any(name.endswith("_") for name in own):
-            own[_REPLACED] = replaced | own.get(_REPLACED, {})
+            setattr(self, _REPLACED, replaced | own.get(_REPLACED, {}))
         return super().set_params(**params)
 
 
