@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bayescore._core.workers import workers
+from bayescore._native import dense
 from bayescore.linalg import _tiled
 
 
@@ -25,6 +26,24 @@ def test_tiled_algebra_matches_numpy(size):
             assert_allclose(side @ solved, draws, atol=1e-11)
             result = _tiled.congruence(factor, other, pool, transpose=transpose)
             assert_allclose(result, side @ other @ side.T, atol=1e-11)
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize(("size", "count"), [(1, 16), (16, 17), (17, 1), (90, 3), (131, 45)])
+def test_solves_are_backward_stable_with_a_nearly_singular_factor(size, count, transpose, right):
+    generator = np.random.default_rng(size)
+    x = generator.uniform(size=size)
+    factor = np.linalg.cholesky(np.exp(-((x[:, None] - x) ** 2)) + 1e-13 * np.eye(size))
+    padded = generator.normal(size=(count + 2, size + 2) if right else (size + 2, count + 2))
+    before = padded.copy()
+    unread = np.where(np.tri(size, dtype=bool), factor, np.nan)
+    found = padded[1:-1, 1:-1]
+    dense.apply_triangle(unread, found, inverse=True, transpose=transpose, right=right)
+    a, b = (found, factor.T if transpose else factor)[:: 1 if right else -1]
+    assert (np.abs(a @ b - before[1:-1, 1:-1]) <= 4e-15 * (np.abs(a) @ np.abs(b))).all()
+    before[1:-1, 1:-1] = found
+    assert (padded == before).all()
 
 
 def test_jitter_does_not_hide_an_indefinite_matrix():
