@@ -23,6 +23,12 @@ def ones(*shape):
     return np.ones(shape)
 
 
+def choose(batch=2, state_rows=6, last_place=2, step=0):
+    pool = ones(state_rows, 3), np.array([0, 1, last_place]), ones(3, 3), ones(3, 3)
+    results = ones(batch, 3), np.empty(batch, np.intp), ones(batch), ones(batch)
+    return greedy.choose(*pool, *results, step, True, True)
+
+
 def native_rbf():
     return stationary.Stationary("rbf", 1.0, ones(2), ones(0), ones(0))
 
@@ -95,11 +101,14 @@ def swept(n_rows=3, index=None):
         lambda: native_rbf().contract(ones(3, 2), ones(4, 2), ones(4, 3)),
         lambda: stationary.Stationary("rational", 1.0, ones(2), ones(0), ones(0)),
         lambda: stationary.Stationary("rbf", 1.0, ones(2), ones(1), ones(0)),
-        lambda: greedy.choose(ones(6, 3), ones(3, 3), ones(2, 3), 3, True, True),
-        lambda: greedy.choose(ones(5, 3), ones(3, 3), ones(2, 3), 1, True, True),
+        lambda: choose(batch=4),
+        lambda: choose(state_rows=5),
+        lambda: choose(last_place=3),
+        lambda: choose(step=-1),
         lambda: greedy.absorb(ones(6, 3), ones(2, 4), ones(2), True),
         lambda: greedy.mark_repeats(ones(6, 3), ones(2, 3), ones(1)),
         lambda: inducing.weigh(ones(2, 3), ones(2, 3), ones(2), ones(2), ones(3)),
+        lambda: inducing.weigh(ones(2, 3), ones(2, 3), ones(2), ones(3), ones(3), ones(2, 5)),
     ],
 )
 def test_wrong_shapes_and_layouts_are_refused(call):

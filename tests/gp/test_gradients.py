@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,6 +11,8 @@ from oracles import central_differences
 
 KERNELS = [
     RBF([0.7, 1.1], 1.3),
+    RBF([1.7, 2.1], 1.3),
+    RBF(1.7, 1.3, columns=[1, 0]),
     RBF(0.7, 1.3, columns=[1]) + Matern(0.9, 0.5, nu=0.5),
     *(Matern([0.7, 1.1], 1.3, nu=nu) for nu in (1.5, 2.5, 0.9, 4.0)),
     RationalQuadratic([0.7, 1.1], 1.3, alpha=0.8),
@@ -69,3 +73,26 @@ def test_with_hundreds_of_nearly_dependent_points_the_gradient_is_the_exact_one(
     ours, exact = (m.fit(X, y).evidence_gradient(X, y) for m in (sparse, GPRegressor(**options)))
     for name, gradient in exact.hyperparameters.items():
         assert_allclose(ours.hyperparameters[name], gradient, rtol=1e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+@pytest.mark.parametrize("length", [0.51, 5, 1e4])
+def test_the_contraction_by_moments_is_as_accurate_as_a_sum_of_its_terms(length, offset):
+    generator = np.random.default_rng(0)
+    a, b = offset + np.linspace(-1, 1, 40)[:, None], offset + generator.uniform(-1, 1, (500, 1))
+    kernel = RBF(length, 1.3)
+    # Weights that cancel, as those of nearly dependent points do.
+    terms = 1e8 * (-1.0) ** np.arange(40)[:, None] * generator.normal(size=500) * kernel(a, b)
+    shortcut = kernel._shortcut(a, b)
+    (by_length, _), by_points = shortcut.finish(terms @ shortcut.powers)
+    gaps = (b.T - a) / length
+    squares, pulls = terms * gaps**2, terms * gaps / length
+    assert abs(by_length - math.fsum(squares.flat)) < 1e-15 * np.abs(squares).sum()
+    errors = by_points[:, 0] - [math.fsum(row) for row in pulls]
+    assert (np.abs(errors) < 1e-15 * np.abs(pulls).sum(axis=1)).all()
+
+
+def test_points_many_length_scales_apart_are_subtracted_before_squaring():
+    near, far = np.array([[0.0], [1.0]]), np.array([[0.0], [1e6]])
+    assert RBF(1.0, 1.0)._shortcut(near, far) is None
+    assert RBF(1.0, 1.0)._shortcut(far, near) is None

@@ -64,9 +64,17 @@ def test_batches_keep_every_marginal_current():
         distinct=True,
     )
     chosen = selection.run()
-    mean, variance = marginals(rbf(X, X, 0.8, 1.5), y, np.full(2301, 0.05), chosen)
+    # No choice follows the last batch, so it is not applied.
+    mean, variance = marginals(rbf(X, X, 0.8, 1.5), y, np.full(2301, 0.05), chosen[:64])
     assert len(set(chosen)) == 75
     assert_allclose(selection._state[:2], [y - mean, variance], atol=1e-11)
+
+
+def test_growing_batches_are_strictly_greedy_while_the_pool_holds_every_row():
+    generator = np.random.default_rng(0)
+    X, y = generator.normal(size=(700, 3)), generator.normal(size=700)
+    batched, strict = (model(n_active=600, selection_batch=b).fit(X, y) for b in ("auto", 1))
+    assert_array_equal(batched.active_set_, strict.active_set_)
 
 
 def test_batches_spread_out_where_the_best_rows_crowd_together():

@@ -123,28 +123,30 @@ cdef void _mark_repeats(
         ceiling[j] = min(ceiling[j], limit)
 
 
-cdef void _choose(
-    double* state, Py_ssize_t stride, int count, const double* covariance, double* rows,
-    int known, Py_ssize_t batch, bint information, bint distinct, bint labelled,
-    Py_ssize_t* chosen, double* pivots, double* innovations,  # out
+cdef Py_ssize_t _choose(
+    double* state, Py_ssize_t stride, int count, const Py_ssize_t* places, const double* prior,
+    const double* posterior, double* rows, int step, int batch, bint information, bint distinct,
+    bint labelled, Py_ssize_t* chosen, double* pivots, double* innovations,  # out
 ) noexcept nogil:
     cdef const double* score = state + SCORE * stride
     cdef double* row
     cdef double one = 1.0, minus_one = -1.0, scale
-    cdef int unit = 1, depth
-    cdef Py_ssize_t step, best, j
-    for step in range(batch):
+    cdef int unit = 1
+    cdef Py_ssize_t best, j
+    while step < batch:
         best = 0
         for j in range(count):
             if score[j] > score[best]:
                 best = j
-        depth = known + step
-        row = rows + <Py_ssize_t>depth * count
-        memcpy(row, covariance + best * count, count * sizeof(double))
+        if places[best] < 0:
+            break
         if distinct:
-            _mark_repeats(state, stride, count, row, state[PRIOR * stride + best])
-        # row -= F' F[:, best]
-        dgemv("N", &count, &depth, &minus_one, rows, &count, rows + best, &count, &one, row, &unit)
+            _mark_repeats(state, stride, count, prior + places[best] * count,
+                          state[PRIOR * stride + best])
+        row = rows + <Py_ssize_t>step * count
+        memcpy(row, posterior + places[best] * count, count * sizeof(double))
+        # row -= F' F[:, best], for the rows of this batch
+        dgemv("N", &count, &step, &minus_one, rows, &count, rows + best, &count, &one, row, &unit)
         chosen[step] = best
         pivots[step] = sqrt(max(row[best], 0.0) + state[NOISE * stride + best])
         scale = 1.0 / pivots[step]
@@ -154,6 +156,8 @@ cdef void _choose(
         state[CEILING * stride + best] = INCLUDED
         _absorb(state, stride, count, row, innovations[step])
         _score(state, stride, count, information, labelled)
+        step += 1
+    return step
 
 
 cdef Py_ssize_t _state_stride(const double[:, :] state, Py_ssize_t count) except -1:
@@ -187,30 +191,32 @@ def scores(state):
 
 
 def choose(
-    double[:, :] state, const double[:, ::1] covariance, double[:, ::1] rows, Py_ssize_t batch,
-    bint information, bint distinct,
+    double[:, :] state, const Py_ssize_t[::1] places, const double[:, ::1] prior,
+    const double[:, ::1] posterior, double[:, ::1] rows, Py_ssize_t[::1] chosen,
+    double[::1] pivots, double[::1] innovations, Py_ssize_t step, bint information, bint distinct,
 ):
-    """Include ``batch`` of a pool of candidates, each time the one with the best score.
+    """Go on with a batch from ``step``, each time with the best candidate of a pool.
 
-    ``covariance`` is the pool's K, and ``rows`` its F with ``batch`` spare rows to fill. With
-    ``distinct``, a repeat of an included input comes last. Return the positions in the pool,
-    the pivots p and the innovations residual / p.
+    Row ``places[j]`` of ``prior`` and of ``posterior`` is candidate j's covariance with the pool,
+    before any inclusion and before this batch. Stop at a candidate whose place is negative, and
+    return the step reached. With ``distinct``, a repeat of an included input comes last.
+    Each step writes its row of F, its position in the pool, its pivot p and residual / p.
     """
-    cdef int count = row_stride(covariance)
-    cdef Py_ssize_t stride = _state_stride(state, count)
+    cdef int count = row_stride(rows)
+    cdef Py_ssize_t stride = _state_stride(state, count), batch = rows.shape[0], j
     require(
-        covariance.shape[0] == covariance.shape[1] == row_stride(rows) == rows.shape[1]
-        and 0 < batch <= min(count, rows.shape[0]),
+        rows.shape[1] == places.shape[0] == prior.shape[1] == posterior.shape[1] == count
+        and chosen.shape[0] == pivots.shape[0] == innovations.shape[0] == batch
+        and 0 <= step <= batch <= count,
         "the pool's arrays do not fit the batch",
     )
-    result = np.empty(batch, np.intp), np.empty(batch), np.empty(batch)
-    cdef Py_ssize_t[::1] chosen = result[0]
-    cdef double[::1] pivots = result[1], innovations = result[2]
+    for j in range(count):
+        require(places[j] < min(prior.shape[0], posterior.shape[0]), "a place has no row")
     with nogil:
-        _choose(&state[0, 0], stride, count, &covariance[0, 0], &rows[0, 0],
-                rows.shape[0] - batch, batch, information, distinct, state.shape[0] == SITE_ROWS,
-                &chosen[0], &pivots[0], &innovations[0])
-    return result
+        step = _choose(&state[0, 0], stride, count, &places[0], &prior[0, 0], &posterior[0, 0],
+                       &rows[0, 0], step, batch, information, distinct,
+                       state.shape[0] == SITE_ROWS, &chosen[0], &pivots[0], &innovations[0])
+    return step
 
 
 def mark_included(state, positions):

@@ -12,8 +12,8 @@ from libc.string cimport memcpy, memset
 
 from bayescore._native.layout cimport require, row_stride
 from bayescore._native.simd cimport (
-    LANES, vabs, vec, vexp, vfraction, vlargest, vload, vlog1p, vmax, vmin, vsinpi, vsplat,
-    vsqrt, vstore, vsum, vwhere_less,
+    LANES, vabs, vec, vexp, vexp_each, vfraction, vlargest, vload, vlog1p, vmax, vmin, vsinpi,
+    vsplat, vsqrt, vstore, vsum, vwhere_less,
 )
 
 cdef enum:
@@ -36,6 +36,17 @@ cdef extern from *:
     # Correlations under exp(FLOOR) become 0: their products would be subnormal, and slow in BLAS.
     "#define FLOOR (-340.0)"
     const double FLOOR
+
+cdef extern from * nogil:
+    # A chunk's rows are too short for the processor to see the next one coming.
+    """
+    #ifdef __GNUC__
+    #define fetch(address) __builtin_prefetch(address)
+    #else
+    #define fetch(address)
+    #endif
+    """
+    void fetch(const double* address)
 
 cdef struct Kernel:
     Profile profile
@@ -135,13 +146,25 @@ cdef inline void _profile(
         _mixture(k, squared, value, slope)
 
 
-cdef inline void _values(
-    const Kernel* k, Profile profile, const double* squared, Py_ssize_t count, double* out,
+cdef void _values(
+    const Kernel* k, const double* squared, Py_ssize_t count, double* out, const double* next_out,
 ) noexcept nogil:
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, q
     cdef vec value, slope, variance = vsplat(k.variance)
+    cdef vec four[4]
+    if k.profile == RBF:
+        for j in range(count // (4 * LANES)):
+            for q in range(4):
+                four[q] = vload(squared + (4 * j + q) * LANES) * -0.5
+            vexp_each(four, 4, FLOOR)
+            for q in range(0, 4, 2):
+                fetch(next_out + (4 * j + q) * LANES)
+            for q in range(4):
+                vstore(out + (4 * j + q) * LANES, four[q] * variance)
+        return
     for j in range(count // LANES):
-        _profile(k, profile, vload(squared + j * LANES), &value, &slope)
+        fetch(next_out + j * LANES)
+        _profile(k, k.profile, vload(squared + j * LANES), &value, &slope)
         vstore(out + j * LANES, value * variance)
 
 
@@ -155,11 +178,7 @@ cdef void _fill(
     for i in range(rows):
         _distances(k, a + i * k.columns, packed, padded, squared)
         target = out + i * stride if padded == count else &squared[0]
-        # A constant profile lets the compiler drop the other branches from the commonest loop.
-        if k.profile == RBF:
-            _values(k, RBF, squared, padded, target)
-        else:
-            _values(k, k.profile, squared, padded, target)
+        _values(k, squared, padded, target, out + min(i + 1, rows - 1) * stride)
         if padded != count:
             memcpy(out + i * stride, squared, count * sizeof(double))
 
@@ -252,6 +271,7 @@ cdef void _contract(
             memcpy(pull, row, count * sizeof(double))
             memset(pull + count, 0, (padded - count) * sizeof(double))
             row = pull
+        # A constant profile lets the compiler drop the other branches from the commonest loop.
         if k.profile == RBF:
             sums[0] += _weigh(k, RBF, squared, row, padded, pull)
         else:

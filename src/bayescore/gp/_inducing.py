@@ -27,7 +27,8 @@ from bayescore.gp._long_table import LongTable
 from bayescore.gp._posterior import Posterior, column_squares
 from bayescore.linalg import _tiled
 
-BLOCK_ROWS = 2048
+# Not a power of two, or the rows of a block would compete for the same places in the cache.
+BLOCK_ROWS = 2040
 # With less jitter than this for each point, K(Z, Z) may factorize on pivots that are rounding.
 _LEAST_JITTER = 1e-15
 _NOISE_ROUNDS = 30

@@ -70,9 +70,15 @@ class BlockSums:
         noise = self._noise(rows)
         precision = rows.weight / noise
         residual = rows.y - coefficients @ cross
+        parts = weights, cross, coefficients, residual, precision
+        if shortcut := self.kernel._shortcut(self.points, rows.X):
+            dots, moments = inducing.weigh(*parts, shortcut.powers)
+            by_kernel, by_points = shortcut.finish(moments)
+        else:
+            dots, weights = inducing.weigh(*parts)
+            by_kernel, by_points = self.kernel._contract(self.points, rows.X, weights)
         # This is h_i for DTC. For the bound it is h_i - |v_i|², and the prior makes it h_i + d_i.
-        spread = -inducing.weigh(weights, cross, coefficients, residual, precision)
-        by_kernel, by_points = self.kernel._contract(self.points, rows.X, weights)
+        spread = -dots
         if self.approximation == "vfe":
             spread += self.kernel._diagonal(rows.X)
             by_kernel += self.kernel._contract_diagonal(rows.X, -0.5 * precision)
@@ -89,7 +95,7 @@ class BlockSums:
         noise = self._fitc_noise(rows, whitened)
         precision = rows.weight / noise
         residual = rows.y - mean @ whitened
-        spread = -inducing.weigh(weights, whitened, mean, residual, precision)
+        spread = -inducing.weigh(weights, whitened, mean, residual, precision)[0]
         by_noise = 0.5 * (precision * (residual**2 + spread) - rows.weight) / noise
         scaled = whitened * by_noise
         pulled = np.empty_like(core)

@@ -37,7 +37,7 @@ class Plan:
     grows: bool
     selection: str
     approximation: str
-    batch_size: int
+    batch_size: int | None
     memory_budget: int
     n_learning_rows: int | None
     tol: float | None

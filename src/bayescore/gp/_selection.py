@@ -4,6 +4,7 @@ The marginals of every candidate, given the rows included so far, are kept curre
 updates (``_native/greedy.pyx``). One point a step reads all n × d numbers for every point, so
 memory bandwidth sets its pace. Instead a batch is chosen, strictly greedily, within a small pool,
 and then applied to all candidates by one matrix product. A batch of one is the strict form.
+The last batch is applied to none.
 """
 
 from functools import partial
@@ -19,11 +20,15 @@ from bayescore.linalg import _tiled
 
 _POOL_PER_POINT = 12
 _BLOCK_ROWS = 2048
+_FORESEEN = 32  # candidates whose covariances with the pool one product gives
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
 class GreedySelection:
     """Selects ``size`` of ``rows``. With ``distinct``, repeated inputs come last.
+
+    With no ``batch_size``, batches are 64 points and, from 256 on, 128: by then a point changes
+    fewer of the others' scores, and F has outgrown the caches.
 
     If the rows are ``labelled``, y is 0 or 1, and tells whether the function plus its noise is
     positive. A row is then included by an EP update: this is the informative vector machine.
@@ -36,7 +41,7 @@ class GreedySelection:
         workers: Workers,
         *,
         size: int,
-        batch_size: int,
+        batch_size: int | None,
         information: bool,
         distinct: bool,
         labelled: bool = False,
@@ -60,12 +65,13 @@ class GreedySelection:
 
     def run(self, first: Indices | None = None) -> Indices:
         """The rows, in the order of their inclusion. Those in ``first`` go before any other."""
-        if first is not None:
-            for part in blocks(len(first), self._batch_size):
-                self._include(first[part], len(first[part]))
-        while (missing := len(self._chosen) - self._count) > 0:
-            batch = min(self._batch_size, missing)
-            self._include(self._pool(batch), batch)
+        given = np.empty(0, np.intp) if first is None else first
+        while (known := self._count) < len(self._chosen):
+            batch = min(self._batch_size or (64 if known < 256 else 128), len(self._chosen) - known)
+            if len(pool := given[known : known + batch]):
+                self._include(pool, len(pool))
+            else:
+                self._include(self._pool(batch), batch)
         return self._chosen
 
     def _pool(self, batch: int) -> Indices:
@@ -81,30 +87,48 @@ class GreedySelection:
         turns = (np.arange(size // 3) + self._count * _POOL_PER_POINT) * _GOLDEN % 1
         return np.union1d(best, (turns * len(scores)).astype(np.intp))
 
+    def _choose(self, pool: Indices, earlier: Matrix, batch: int) -> tuple[Indices, Matrix, Vector]:
+        """A batch's positions in the pool, its triangular factor T and its innovations.
+
+        Most of a pool is never chosen, so covariances are computed for the leaders as needed.
+        """
+        state, points = self._state.take(pool, axis=1), self._X[pool]
+        places, held = np.full(len(pool), -1, np.intp), 0
+        prior, posterior = np.empty((2, len(pool), len(pool)))
+        rows, positions = np.empty((batch, len(pool))), np.empty(batch, np.intp)
+        (pivots, innovations), step = np.empty((2, batch)), 0
+        while step < batch:
+            waiting = np.flatnonzero(places < 0)
+            leaders = waiting[np.argsort(-greedy.scores(state)[waiting], kind="stable")[:_FORESEEN]]
+            new = slice(held, held := held + len(leaders))
+            places[leaders] = np.arange(new.start, new.stop)
+            self._kernel._fill(points[leaders], points, prior[new])
+            posterior[new] = prior[new]
+            own = earlier.take(leaders, axis=1)
+            dense.multiply(own, earlier, posterior[new], transpose_a=True, alpha=-1, beta=1)
+            step = greedy.choose(
+                *(state, places, prior, posterior, rows, positions, pivots, innovations),
+                *(step, self._information, self._distinct),
+            )
+        triangle = np.tril(np.ascontiguousarray(rows[:, positions].T))
+        _tiled.diagonal(triangle)[:] = pivots
+        return positions, triangle, innovations
+
     def _include(self, pool: Indices, batch: int) -> None:
         known = self._count
-        updates = np.empty((known + batch, len(pool)))
+        earlier = np.empty((known, len(pool)))
         gather = partial(np.take, indices=pool, axis=1, mode="clip")
         self._workers.each(
-            lambda rows: gather(self._updates[rows], out=updates[rows]), _tiled.tiles(known)
+            lambda rows: gather(self._updates[rows], out=earlier[rows]), _tiled.tiles(known)
         )
-        points = self._X[pool]
-        positions, pivots, innovations = greedy.choose(
-            self._state.take(pool, axis=1),
-            self._kernel._block(points, points),
-            updates,
-            batch,
-            self._information,
-            self._distinct,
-        )
-        # The new rows of F solve T F_new = K(new, all) - F(new)' F, with T the batch's factor.
-        own = np.array(updates[:, positions].T, order="C")
-        _tiled.diagonal(own[:, known:])[:] = pivots
-        triangle = np.tril(own[:, known:])
-        apply = partial(self._apply, points[positions], own[:, :known], triangle, innovations)
-        self._workers.each(apply, blocks(len(self._X), _BLOCK_ROWS))
-        greedy.mark_included(self._state, pool[positions])
-        self._chosen[known : known + batch] = pool[positions]
+        positions, triangle, innovations = self._choose(pool, earlier, batch)
+        chosen = self._chosen[known : known + batch] = pool[positions]
+        if known + batch < len(self._chosen):
+            # The new rows of F solve T F_new = K(new, all) - F(new)' F.
+            own = np.ascontiguousarray(earlier[:, positions].T)
+            apply = partial(self._apply, self._X[chosen], own, triangle, innovations)
+            self._workers.each(apply, blocks(len(self._X), _BLOCK_ROWS))
+            greedy.mark_included(self._state, chosen)
         self._count += batch
 
     def _apply(

@@ -89,7 +89,7 @@ class SparseGPClassifier(Classifier):
         max_active: int = 1024,
         selection: Literal["information", "variance", "random"] = "information",
         inducing_points: ArrayLike | None = None,
-        selection_batch: int = 64,
+        selection_batch: int | Literal["auto"] = "auto",
         memory_budget: int = 2**30,
         n_learning_rows: int | Literal["auto"] = "auto",
         likelihood: Literal["logit", "probit"] = "logit",

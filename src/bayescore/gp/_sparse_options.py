@@ -40,7 +40,7 @@ def make_plan(model: Any, n_rows: int, given: Matrix | None, approximation: str)
         grows=n_active is None and given is None and approximation != "subset",
         selection=model.selection,
         approximation=approximation,
-        batch_size=check_count("selection_batch", model.selection_batch),
+        batch_size=count_or_auto("selection_batch"),
         memory_budget=budget,
         n_learning_rows=count_or_auto("n_learning_rows"),
         tol=None if _is_auto(model.tol) else check_number('tol, unless "auto",', model.tol),

@@ -57,8 +57,9 @@ class SparseGPRegressor(BaseGPRegressor):
         Points to use in place of a selection.
     move_points : bool
         Afterwards, move the points by gradient.
-    selection_batch : int
+    selection_batch : int or "auto"
         Points chosen between updates of all the candidates; 1 is strictly greedy, and slower.
+        "auto" is 64, and 128 once there are 256 points.
     memory_budget : int or "auto"
         Bytes for selection, which needs 8 for each candidate and point. If that is too few for
         every row, candidates are a sample; the posterior still uses every row. "auto" is 1 GiB,
@@ -93,7 +94,7 @@ class SparseGPRegressor(BaseGPRegressor):
         approximation: Literal["vfe", "dtc", "fitc", "subset"] = "vfe",
         inducing_points: ArrayLike | None = None,
         move_points: bool = False,
-        selection_batch: int = 64,
+        selection_batch: int | Literal["auto"] = "auto",
         memory_budget: int | Literal["auto"] = "auto",
         n_learning_rows: int | Literal["auto"] = "auto",
         noise_variance: float | None = None,

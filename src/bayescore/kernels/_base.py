@@ -1,8 +1,9 @@
 """The contract between kernels and models."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,13 @@ from bayescore._core.workers import blocks
 from bayescore._native import dense
 from bayescore.kernels._slot import Slot
 from bayescore.kernels._start import Start
+
+
+class Shortcut(NamedTuple):
+    """``_contract(a, b, weights)`` is ``finish((weights * k(a, b)) @ powers)``."""
+
+    powers: Matrix
+    finish: Callable[[Matrix], tuple[Vector, Matrix]]
 
 
 class Kernel(BaseEstimator, ABC):
@@ -93,6 +101,10 @@ class Kernel(BaseEstimator, ABC):
         result = np.empty((len(a), len(b)))
         self._fill(a, b, result)
         return result
+
+    def _shortcut(self, a: Matrix, b: Matrix) -> Shortcut | None:
+        """A quicker way to ``_contract`` for these points, if there is one."""
+        return None
 
     def __add__(self, other: "Kernel | float") -> "Kernel":
         return _combine("Sum", self, other)

@@ -184,7 +184,12 @@ class SingleKernel(Kernel):
         self._fill_chosen(self._chosen(a), self._chosen(b), out)
 
     def _contract(self, a: Matrix, b: Matrix, weights: Matrix) -> tuple[Vector, Matrix]:
-        gradients, chosen = self._contract_chosen(self._chosen(a), self._chosen(b), weights)
+        return self._placed(a, *self._contract_chosen(self._chosen(a), self._chosen(b), weights))
+
+    def _placed(
+        self, a: Matrix, gradients: dict[str, Vector], chosen: Matrix
+    ) -> tuple[Vector, Matrix]:
+        """A result of ``_contract_chosen`` as one of ``_contract``."""
         points = np.zeros_like(a)
         points[:, slice(None) if self.columns is None else np.atleast_1d(self.columns)] = chosen
         return self._flattened(gradients), points

@@ -11,11 +11,15 @@ from numpy.typing import ArrayLike
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.validation import check_choice
 from bayescore._native import stationary
+from bayescore.kernels._base import Shortcut
 from bayescore.kernels._single import Bounds, Columns, Fixed, SingleKernel
 from bayescore.kernels._slot import Slot
 from bayescore.kernels._start import Start
 
 _NONE = np.empty(0)
+# Within this many length scales of their centre, points' squares are of the size of the gaps
+# that matter, so expanding (a - b)² costs no more digits than summing the weights does.
+_NEAR = 2.0
 
 
 class _Stationary(SingleKernel):
@@ -108,6 +112,24 @@ class RBF(_Stationary):
     bounds : dict, optional
         ``{name: (low, high)}``, in the user's units. The default is relative to the data.
     """
+
+    def _shortcut(self, a: Matrix, b: Matrix) -> Shortcut | None:
+        """log k is quadratic, so its gradient needs only two moments of b."""
+        own = self._chosen(a)
+        lengths = self._by_column("length_scale", own.shape[1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            middle = (own.min(axis=0) + own.max(axis=0)) / 2
+            u, v = (own - middle) / lengths, (self._chosen(b) - middle) / lengths
+        if not ((np.abs(u) <= _NEAR).all() and (np.abs(v) <= _NEAR).all()):
+            return None
+
+        def finish(moments: Matrix) -> tuple[Vector, Matrix]:
+            total, first, second = np.split(moments, [1, 1 + len(lengths)], axis=1)
+            pull = first - u * total
+            by_name = {"variance": total, "length_scale": (second - u * (first + pull)).sum(axis=0)}
+            return self._placed(a, by_name, pull / lengths)
+
+        return Shortcut(np.column_stack([np.ones(len(v)), v, v**2]), finish)
 
 
 @lru_cache(maxsize=32)
