@@ -2,12 +2,13 @@
 
 import time
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
 from numpy.testing import assert_allclose
 
 from bayescore.gp import GPRegressor, SparseGPRegressor
-from peers.measure import memory, race, report
+from peers.measure import matrix_product_rate, memory, race, report
 from suite.data import SHAPES, regression, robot_arm, scores
 from suite.gp import LENGTHS, NOISE, VARIANCE, fixed
 
@@ -18,6 +19,16 @@ def _test_scores(model, data):
 
 def _format(values):
     return ", ".join(f"{name} {value:.4f}" for name, value in values.items())
+
+
+def _report_share(seconds, products, others):
+    """Only needed operations count. A kernel value of p columns is 3 p + 2, with exp as one."""
+    rate = matrix_product_rate()
+    share = (products + others) / seconds["bayescore"] / rate
+    print(
+        f"  {share:.0%} of the matrix-product rate of {rate / 1e9:.1f} GFLOP/s, counting "
+        f"{products / 1e9:.1f} GFLOP of linear algebra and {others / 1e9:.1f} for the kernel"
+    )
 
 
 def numpy_selection(X, y, size):
@@ -53,6 +64,9 @@ def selection(repeats):
     )
     assert (select(selection_batch=1) == chosen["NumPy"]).all()
     report("select 1,024 points", seconds)
+    # Every batch but the last, of 128, updates every row. Work within the pools does not count.
+    (n, p), applied = data.X.shape, 1024 - 128
+    _report_share(seconds, n * applied**2 + 1024**3 / 3, (n * applied + 1024**2 / 2) * (3 * p + 2))
     for name, rows in (chosen | {"random": np.arange(1024)}).items():
         model = fixed(SparseGPRegressor, inducing_points=data.X[rows]).fit(data.X, data.y)
         print(f"  test RMSE with the {name} points: {_test_scores(model, data)['rmse']:.4f}")
@@ -126,6 +140,7 @@ def _gpytorch_bound(data):
 
 
 _BOUNDS = {"bayescore": _our_bound, "GPy": _gpy_bound, "GPyTorch": _gpytorch_bound}
+_PEER_MODULES = {"GPy": "GPy", "GPyTorch": "gpytorch"}
 
 
 def _prepare_bound(name):
@@ -134,14 +149,24 @@ def _prepare_bound(name):
 
 def bound(repeats):
     """The variational bound and its gradient, for hyperparameters and 512 inducing points."""
-    contestants = {name: _prepare_bound(name) for name in _BOUNDS}
+    missing = [name for name, module in _PEER_MODULES.items() if not find_spec(module)]
+    for name in missing:
+        print(f"{name} is not installed, and is left out of this comparison.")
+    contestants = {name: _prepare_bound(name) for name in _BOUNDS if name not in missing}
     race(contestants, 1)
     seconds, results = race(contestants, repeats)
     for value, gradient in results.values():
         assert_allclose(value, results["bayescore"][0], rtol=1e-5)
         assert_allclose(gradient, results["bayescore"][1], rtol=1e-4)
-    report("bound and gradient, 512 points", seconds)
-    sizes = (f"{name} {memory(_prepare_bound, name)[0] / 1e6:,.0f} MB" for name in _BOUNDS)
+    if len(contestants) > 1:
+        report("bound and gradient, 512 points", seconds)
+    else:
+        print(f"bound and gradient, 512 points: {seconds['bayescore']:.3g} s")
+    # A Gram matrix and a product over the rows; two factors, their inverses and a precision at
+    # m³/3 each; three congruences at m³. Each kernel value counts once, and 4 p for its gradients.
+    (n, p), m = regression("kin40k").X.shape, 512
+    _report_share(seconds, 3 * n * m**2 + (5 / 3 + 3) * m**3, (n * m + m**2 / 2) * (7 * p + 2))
+    sizes = (f"{name} {memory(_prepare_bound, name)[0] / 1e6:,.0f} MB" for name in contestants)
     print(f"  working memory: {', '.join(sizes)}")
 
 
@@ -166,6 +191,9 @@ def exact(repeats):
     ordered = np.concatenate(list(results["bayescore"].hyperparameters.values()))
     assert_allclose(ordered, gradient, rtol=1e-6)
     report("exact evidence and gradient, 3,000 rows", seconds)
+    # The factor, its inverse and their product are n³/3 each. The kernel is one triangle, with
+    # 2 p for the gradient of each value.
+    _report_share(seconds, len(X) ** 3, len(X) ** 2 / 2 * (5 * X.shape[1] + 2))
 
 
 def _default_fit(X, y, n_jobs=None):
