@@ -1,10 +1,10 @@
-"""Newton's method with a line search, and Laplace's approximation at the mode that it finds.
+"""The mode under any prior of the latent values, and Laplace's approximation there.
 
 Where a likelihood is not log-concave, the Gaussian takes negative curvatures as zero. The true
 Hessian can be as good as singular there, and a search over hyperparameters would seek that out.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,33 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayescore.inference._latent import Approximation, Conditional, Prior, Targets, spread
-
-NEAR = 0.01  # nats left to gain, at which steps on a bound give way to Newton's
+from bayescore.inference._newton import HALVINGS, Line, climb, conjugate_gradients
 
 
 class Mode(NamedTuple):
     point: np.ndarray
     history: list[float]  # of the log posterior, less its constants
     converged: bool
-
-
-def conjugate_gradients(
-    apply: Callable[[np.ndarray], np.ndarray],
-    residual: np.ndarray,
-    product: Callable[[np.ndarray, np.ndarray], float] = np.dot,
-) -> np.ndarray:
-    """Solve apply(z) = residual. It stops early at a direction where ``apply`` is not positive."""
-    z, direction, size = np.zeros_like(residual), residual, product(residual, residual)
-    enough = 1e-20 * size
-    for _ in range(200):
-        if size <= max(enough, 0):
-            break
-        image = apply(direction)
-        if (height := product(direction, image)) <= 1e-8 * abs(product(direction, direction)):
-            break
-        z, residual = z + size / height * direction, residual - size / height * image
-        direction, size = residual + (new := product(residual, residual)) / size * direction, new
-    return z
 
 
 def _restored(
@@ -55,6 +35,47 @@ def _restored(
     )
 
 
+@dataclass
+class _Place:
+    """It keeps every row's latent value, so a line search needs no product with the prior."""
+
+    prior: Prior
+    targets: Targets
+    point: np.ndarray
+    moved: np.ndarray
+
+    def __post_init__(self) -> None:
+        likelihood, y, weights, offset = self.targets
+        self.latent = offset + self.moved
+        self.terms = weights * likelihood.log_factor(y, self.latent)
+
+    def line(self, bounded: bool) -> Line:
+        prior, point, (likelihood, y, weights, _) = self.prior, self.point, self.targets
+        slope, curvature = map(self.targets.weighted, likelihood.derivatives(y, self.latent))
+        if bounded and (bound := likelihood.bounding_curvature(y, self.latent)) is not None:
+            curvature = weights * bound
+        gaussian = prior.given(np.maximum(curvature, 0))
+        change = prior.moved(step := gaussian.step(point, slope))
+        if curvature.min(initial=0) < 0:
+            step = gaussian.step(point, slope + _restored(prior, gaussian, curvature, change))
+            change = prior.moved(step)
+        self._change = change
+        across, along = prior.product(point, step, change), prior.product(step, step, change)
+        sizes = float(np.abs(self.terms).sum()), float(np.linalg.norm(self.terms))
+        return Line(step, np.vdot(slope, change) - across, across, along, *sizes)
+
+    def trials(
+        self, line: Line, settled: bool, bounded: bool
+    ) -> Iterator[tuple[float, float, "_Place"]]:
+        most, reach = np.abs(self._change).max(initial=0), self.targets.likelihood.reach
+        for length in (reach / most if most > reach else 1.0) * 0.5 ** np.arange(HALVINGS):
+            point, moved = self.point + length * line.step, self.moved + length * self._change
+            there = _Place(self.prior, self.targets, point, moved)
+            with np.errstate(over="ignore"):
+                gain = (there.terms - self.terms).sum()
+            yield length, gain, there
+
+
 def newton(
     prior: Prior,
     targets: Targets,
@@ -63,47 +84,15 @@ def newton(
     tolerance: float = 1e-10,
     max_iter: int = 200,
 ) -> Mode:
-    """Climb the log posterior until the gain left is under ``tolerance``. It never goes down."""
-    likelihood, y, weights, offset = targets
+    """Climb the log posterior until the gain left is under ``tolerance``."""
     point = prior.zero() if start is None else start
-    moved = prior.moved(point)
-    terms = weights * likelihood.log_factor(y, offset + moved)
-    history = [float(terms.sum() - prior.product(point, point, moved) / 2)]
-    bounded = likelihood.bounding_curvature(y, offset + moved) is not None
-    for _ in range(max_iter):
-        slope, curvature = map(targets.weighted, likelihood.derivatives(y, offset + moved))
-        if bounded and (bound := likelihood.bounding_curvature(y, offset + moved)) is not None:
-            curvature = weights * bound
-        gaussian = prior.given(np.maximum(curvature, 0))
-        change = prior.moved(step := gaussian.step(point, slope))
-        if curvature.min(initial=0) < 0:
-            step = gaussian.step(point, slope + _restored(prior, gaussian, curvature, change))
-            change = prior.moved(step)
-        across, along = prior.product(point, step, change), prior.product(step, step, change)
-        rise = np.vdot(slope, change) - across
-        # What a step gains cannot be told from rounding once it is this small.
-        settled = not bounded and rise / 2 < max(tolerance, 1e-16 * np.linalg.norm(terms))
-        most = np.abs(change).max(initial=0)
-        first = likelihood.reach / most if most > likelihood.reach else 1.0
-        for length in [first] if settled else first * 0.5 ** np.arange(40):
-            trial = weights * likelihood.log_factor(y, offset + (moved + length * change))
-            with np.errstate(over="ignore"):
-                gain = (trial - terms).sum() - length * (across + length / 2 * along)
-            if gain > 1e-4 * length * rise or (
-                settled and gain > -abs(rise) - 1e-13 * np.abs(terms).sum()
-            ):
-                point, moved, terms = point + length * step, moved + length * change, trial
-                history.append(history[-1] + max(float(gain), 0.0))
-                break
-        else:
-            if not bounded:
-                return Mode(
-                    point, history, bool(settled or rise < 1e-12 * np.abs(terms).sum() + 1e-7)
-                )
-        if settled:
-            return Mode(point, history, True)
-        bounded = bounded and rise > NEAR and len(history) < max_iter // 2
-    return Mode(point, history, False)
+    place = _Place(prior, targets, point, prior.moved(point))
+    height = float(place.terms.sum() - prior.product(point, point, place.moved) / 2)
+    bounded = targets.likelihood.bounding_curvature(targets.y, place.latent) is not None
+    place, history, converged = climb(
+        place, height, bounded=bounded, tolerance=tolerance, max_iter=max_iter
+    )
+    return Mode(place.point, history, converged)
 
 
 @dataclass

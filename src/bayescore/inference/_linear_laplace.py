@@ -2,11 +2,11 @@
 
 It is the method of ``_laplace.py`` in the space of the weights, where a step needs only sums over
 the rows. The pass that judges a trial point also gathers the derivatives for the step from it.
-That suits rows that are dear to read. The other loop keeps every row's latent value, so that its
-line search needs no product with a kernel matrix. The two must keep the same rules for stopping.
+That suits rows that are dear to read.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore.inference._design import Design, Weights, latent_variances, scatter
-from bayescore.inference._laplace import NEAR, conjugate_gradients
 from bayescore.inference._latent import Targets
 from bayescore.inference._linear_rows import LinearRows
+from bayescore.inference._newton import HALVINGS, Line, climb, conjugate_gradients
 
 _NOTHING_LEFT = 1e-20  # nats: a step that would gain less is not worth a pass
 _OVERREACH = 1.1
@@ -102,6 +102,55 @@ def _solve(gaussian: Weights, negative: Matrix | float, force: np.ndarray) -> np
     return gaussian.solve(force + negative @ moved)
 
 
+@dataclass
+class _Place:
+    """If ``bounded``, the sums have a bound's curvature.
+
+    Where classes separate, step after step is cut to the reach. ``stretch``, how far the last one
+    went for its span, tells where to cut the next, which saves the pass that would measure it.
+    """
+
+    rows: LinearRows
+    prior: Design
+    reach: float
+    point: np.ndarray
+    sums: Sums
+    bounded: bool
+    stretch: float = 0.0
+
+    def sums_for(self, bounded: bool) -> Sums:
+        if bounded != self.bounded:
+            self.sums, self.bounded = _look(self.rows, self.point, bounded), bounded
+        return self.sums
+
+    def line(self, bounded: bool) -> Line:
+        prior, point, sums = self.prior, self.point, self.sums_for(bounded)
+        gaussian = self.rows.gaussian(prior, sums.scatter, partial(_curvature, point, bounded))
+        step = _solve(gaussian, sums.negative, sums.gradient - prior.precision * point)
+        across, along = prior.product(point, step, step), prior.product(step, step, step)
+        rise = np.vdot(sums.gradient, step) - across
+        return Line(step, rise, across, along, sums.size, np.sqrt(sums.squares))
+
+    def trials(
+        self, line: Line, settled: bool, bounded: bool
+    ) -> Iterator[tuple[float, float, "_Place"]]:
+        if settled and abs(line.rise) < _NOTHING_LEFT:
+            return
+        reach, compares = self.reach, not settled and line.rise < 1e-9 * line.size
+        span = float(np.max(self.rows.extents @ np.abs(line.step)))
+        length = reach / max(self.stretch * span, reach) if self.stretch else 1.0
+        for attempt in range(HALVINGS + 1):
+            point = self.point + (step := length * line.step)
+            sums = _look(self.rows, point, bounded, step=step, compares=compares)
+            if attempt == 0 and sums.most > _OVERREACH * reach:
+                length = length * reach / sums.most
+                continue
+            stretch = sums.most / (length * span) if sums.most > reach / 2 else 0.0
+            there = replace(self, point=point, sums=sums, bounded=bounded, stretch=stretch)
+            yield length, sums.gain if compares else sums.value - self.sums.value, there
+            length /= 2
+
+
 class Peak(NamedTuple):
     point: np.ndarray
     sums: Sums
@@ -120,51 +169,16 @@ def newton(
     tolerance: float = 1e-10,
     max_iter: int = 200,
 ) -> Peak:
-    """Climb the log posterior until the gain left is under ``tolerance``. It never goes down.
+    """Climb the log posterior until the gain left is under ``tolerance``.
 
     If ``bounded``, the first steps, and any ``sums`` at the start, use a bound's curvature.
     """
-    sums = sums or _look(rows, point, bounded)
-    history = [sums.value - prior.product(point, point, point) / 2]
-    # Where classes separate, step after step is cut to the reach. How far the last one went for
-    # its span tells where to cut the next, which saves the pass that would measure it.
-    stretch = 0.0
-    for _ in range(max_iter):
-        gaussian = rows.gaussian(prior, sums.scatter, partial(_curvature, point, bounded))
-        step = _solve(gaussian, sums.negative, sums.gradient - prior.precision * point)
-        across, along = prior.product(point, step, step), prior.product(step, step, step)
-        rise = np.vdot(sums.gradient, step) - across
-        if not bounded and abs(rise) < _NOTHING_LEFT:
-            return Peak(point, sums, history, True)
-        # What a step gains cannot be told from rounding once it is this small.
-        settled = not bounded and rise / 2 < max(tolerance, 1e-16 * np.sqrt(sums.squares))
-        stays_bounded = bounded and rise > NEAR and len(history) + 1 < max_iter // 2
-        compares = not settled and rise < 1e-9 * sums.size
-        span = float(np.max(rows.extents @ np.abs(step)))
-        length, within_reach = reach / max(stretch * span, reach) if stretch else 1.0, False
-        for _ in range(2 if settled else 41):
-            trial = point + length * step
-            there = _look(rows, trial, stays_bounded, step=length * step, compares=compares)
-            stretch = there.most / (length * span) if there.most > reach / 2 else 0.0
-            if there.most > _OVERREACH * reach and not within_reach:
-                length, within_reach = length * reach / there.most, True
-                continue
-            gain = there.gain if compares else there.value - sums.value
-            gain -= length * (across + length / 2 * along)
-            if gain > 1e-4 * length * rise or (settled and gain > -abs(rise) - 1e-13 * sums.size):
-                point, sums, bounded = trial, there, stays_bounded
-                history.append(history[-1] + max(float(gain), 0.0))
-                break
-            if settled:
-                break
-            length, within_reach = length / 2, True
-        else:
-            if not bounded:
-                return Peak(point, sums, history, bool(rise < 1e-12 * sums.size + 1e-7))
-            sums, bounded = _look(rows, point, False), False
-        if settled:
-            return Peak(point, sums, history, True)
-    return Peak(point, _look(rows, point, False) if bounded else sums, history, False)
+    place = _Place(rows, prior, reach, point, sums or _look(rows, point, bounded), bounded)
+    height = place.sums.value - prior.product(point, point, point) / 2
+    place, history, converged = climb(
+        place, height, bounded=bounded, tolerance=tolerance, max_iter=max_iter
+    )
+    return Peak(place.point, place.sums_for(False), history, converged)
 
 
 class Restart(NamedTuple):
