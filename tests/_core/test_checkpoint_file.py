@@ -46,6 +46,16 @@ def test_another_job_is_refused_with_what_differs(path):
     refused(path, "tol was 0.5, and is now not given", {"X": JOB["X"]})
 
 
+def test_a_changed_default_matches_only_if_it_has_become_auto(tmp_path):
+    with Checkpoint(path := tmp_path / "job", {"tol": 1}, defaults={"tol"}) as file:
+        file.put("step", 3)
+    with Checkpoint(path, {"tol": "auto"}, defaults={"tol"}) as file:
+        assert file.get("step") == 3
+    for tol, defaults in [(2, {"tol"}), ("auto", ())]:
+        with pytest.raises(ValueError, match="tol was 1"):
+            Checkpoint(path, {"tol": tol}, defaults=defaults)
+
+
 def test_a_later_option_matches_at_its_default(path):
     with Checkpoint(path, JOB | {"novel": 1}, defaults={"novel"}) as file:
         assert file.names() == ["state"]

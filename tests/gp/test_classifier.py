@@ -246,7 +246,7 @@ def test_threads_files_and_later_changes_to_the_input_leave_the_bits(n_classes, 
         ({"likelihood": "probit"}, "y has 3 classes, and likelihood='probit'"),
         ({"inference": "mcmc"}, "inference must be one of"),
         ({"kernel": "rbf"}, "kernel must come from"),
-        ({"tol": 0}, "tol must be"),
+        ({"tol": 0}, 'tol, unless "auto", must be'),
     ],
 )
 def test_bad_options_are_named(options, message):

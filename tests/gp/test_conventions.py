@@ -67,7 +67,7 @@ def fitted_bits(estimator, n_jobs):
     generator = np.random.default_rng(0)
     X = generator.normal(size=(600 if estimator is GPRegressor else 5000, 3))
     y = np.sin(X).sum(axis=1) + 0.1 * generator.normal(size=len(X))
-    options = {} if estimator is GPRegressor else {"n_active": 300, "tol": 1e-3}
+    options = {} if estimator is GPRegressor else {"n_active": 300, "tol": 5.0}
     model = estimator(random_state=1, n_jobs=n_jobs, **options).fit(X, y)
     return np.concatenate([*model.predict(X, True), model.history_])
 
@@ -196,4 +196,4 @@ def test_dates_text_and_masked_cells_are_not_taken_for_numbers(estimator, smooth
 def test_too_many_hyperparameters_for_the_rows_warns(estimator):
     X = np.random.default_rng(0).normal(size=(60, 20))
     with pytest.warns(UserWarning, match="22 hyperparameters from 60 rows.*ard=False"):
-        estimator(n_init=1, tol=1e-3).fit(X, X[:, 0])
+        estimator(n_init=1, tol=0.06).fit(X, X[:, 0])

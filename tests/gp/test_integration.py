@@ -61,7 +61,7 @@ def test_gaussian_draws_and_predictions_match_quadrature():
 @pytest.mark.parametrize(
     ("estimator", "options", "y", "n_draws"),
     [
-        (GPClassifier, {"likelihood": "probit", "tol": 1e-4}, F > 0, 60),
+        (GPClassifier, {"likelihood": "probit", "tol": 1e-4 * len(F)}, F > 0, 60),
         (GPClassifier, {}, np.digitize(F, [-0.4, 0.4]), 4),
         (GPRegressor, {"likelihood": "poisson"}, COUNTS, 60),
     ],

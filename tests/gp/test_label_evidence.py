@@ -150,7 +150,7 @@ def test_batches_and_given_points_keep_every_marginal_current():
     chosen = (selection := selection_of(X, y, 21, intercept=0.3)).run(np.arange(6))
     assert sorted(chosen[:6]) == list(range(6))
     mean, covariance = np.full(301, 0.3), rbf(X, X, 0.8, 2.5)
-    for i in chosen:
+    for i in chosen[:18]:  # no choice follows the last batch, so it is not applied
         mean, covariance = included(mean, covariance, i, y[i])
     residual, variance, *_, target = selection._state[:7]
     assert_allclose([target - residual, variance], [mean, covariance.diagonal()], atol=1e-9)

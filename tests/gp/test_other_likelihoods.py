@@ -142,7 +142,7 @@ def test_learning_finds_the_function_and_predicts_by_quadrature(name, tmp_path):
 
 def test_restarts_on_a_sample_keep_each_rows_trials():
     X, y, extras = drawn("binomial", 700)
-    model = GPRegressor(likelihood="binomial", n_init=1, tol=1e-4, random_state=0)
+    model = GPRegressor(likelihood="binomial", n_init=1, tol=1e-4 * len(X), random_state=0)
     assert_allclose(model.fit(X, y, **extras).predict_latent(X)[0], truth(X), atol=0.25)
 
 

@@ -59,6 +59,8 @@ class Checkpoint:
         for name in {**job, **earlier}:
             if (name not in earlier and name in defaults) or (name not in job and name in unset):
                 continue
+            if name in unset and name in defaults and job[name] == describe("auto"):
+                continue
             if (then := earlier.get(name, "not given")) != (now := job.get(name, "not given")):
                 raise self._records.refusal(
                     f"it was made with other data or options ({name} was {then}, and is now {now})",

@@ -1,7 +1,8 @@
 """The evidence of a Gaussian process under any likelihood, by Laplace's method or EP."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,8 +14,9 @@ from bayescore._core.rows import sample_indices
 from bayescore._core.workers import Workers
 from bayescore._native import dense
 from bayescore.gp._covariance import Covariance
-from bayescore.gp._evidence import Gradient, Hyperparameters
+from bayescore.gp._evidence import Gradient, Hyperparameters, contract_band
 from bayescore.gp._joint_softmax import SoftmaxCovariance
+from bayescore.gp._options import TIGHT
 from bayescore.gp._search import Search
 from bayescore.inference._centring import corrected_mean
 from bayescore.inference._laplace import Laplace, laplace
@@ -36,7 +38,7 @@ class Table:
     X: Matrix
     targets: Targets
     kind: str
-    tol: float = 1e-6  # nats a row, of which EP's error in the evidence is about a hundredth
+    tol: float = TIGHT  # nats a row, of which EP's error in the evidence is about a hundredth
 
     def __len__(self) -> int:
         return len(self.X)
@@ -131,9 +133,7 @@ class ApproximateEvidence:
         def contract(rows: slice) -> Vector:
             band = self.gaussian.precision_rows(rows)
             dense.multiply(left[rows], right[: rows.stop], band, transpose_b=True, alpha=-1, beta=1)
-            # Entries left of the diagonal tile stand for their mirror images too.
-            band[:, rows] *= 0.5
-            return -kernel._contract(X[rows], X[: rows.stop], band)[0]
+            return -contract_band(kernel, X, rows, band)
 
         by_kernel = prior.workers.total(contract, operator.add, _tiled.tiles(len(X)))
         noisy = fit.targets.likelihood.variance is not None
@@ -157,22 +157,28 @@ def evidences(table: Table, workers: Workers) -> Callable[[Hyperparameters], App
     return evidence
 
 
+@contextmanager
+def explaining_failure(method: str, kernel: Kernel) -> Iterator[None]:
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise ValueError(
+            f"{method} fails with {kernel!r}. {error} Give hyperparameters nearer the scale of "
+            "the data, or leave them as None."
+        ) from None
+
+
 def learn(
-    table: Table, lessons: Table | None, search: Search, tol: float
+    table: Table, lessons: Table | None, search: Search
 ) -> tuple[ApproximateEvidence, list[float], bool]:
     """Learn from any lessons. Return the table's evidence, the history, and whether all settled."""
     point, history, converged = None, [], True
     if lessons is not None:
-        ascent = search.restarted(lessons, evidences, tol, _PILOT_ROWS, wary=True)
+        ascent = search.restarted(lessons, evidences, table.tol, _PILOT_ROWS, wary=True)
         point, history, converged = ascent.point, ascent.history, ascent.converged
     hyperparameters = search.space.at(point)
-    try:
+    with explaining_failure(table.kind, hyperparameters.kernel):
         evidence = ApproximateEvidence(table, hyperparameters, search.workers)
-    except np.linalg.LinAlgError as error:
-        raise ValueError(
-            f"{table.kind} fails with {hyperparameters.kernel!r}. {error} Give hyperparameters "
-            "nearer the scale of the data, or leave them as None."
-        ) from None
     # From a cold start, rounding can hide the mode of almost noiseless data that the search found.
     if lessons is not None and np.array_equal(lessons.weight, table.weight):
         converged = converged and evidence.value > history[-1] - 1

@@ -1,9 +1,8 @@
 """What the exact and the sparse regressor share: options, starting values and predictions."""
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -13,8 +12,10 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.copies import without_copies
 from bayescore._core.estimator import Estimator, all_or_nothing, warn_unless_converged
 from bayescore._core.memory import require_memory
+from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_rows, check_targets
 from bayescore._core.scale import centre, spread
@@ -29,40 +30,14 @@ from bayescore._core.validation import (
 )
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions import NormalPredictive, Predictive
-from bayescore.gp._copies import without_copies
-from bayescore.gp._evidence import Evidence, Hyperparameters
+from bayescore.gp._evidence import Evidence, EvidenceGradient, Hyperparameters, named_gradient
 from bayescore.gp._long_table import LongTable
+from bayescore.gp._options import check_search_options
 from bayescore.gp._posterior import Posterior
-from bayescore.gp._search import Search, Space, spans
-from bayescore.kernels import RBF, Kernel
-from bayescore.kernels._slot import Slot, make_slot
-from bayescore.kernels._start import Start
+from bayescore.gp._search import Search
+from bayescore.gp._space import Space, make_space, noise_slot, warn_if_too_few_rows
+from bayescore.kernels import Kernel
 from bayescore.linalg import _tiled
-
-# The noise starts at a tenth of the targets' variance, and stays above 1e-12 of it.
-NOISE_SHARE = 0.1
-NOISE_REACH = (1e-11, 1e3)
-_FEW_HYPERPARAMETERS = 12
-ROWS_PER_HYPERPARAMETER = 5
-
-
-@dataclass(frozen=True)
-class EvidenceGradient:
-    """A log evidence and its derivatives.
-
-    Attributes
-    ----------
-    log_evidence : float
-    hyperparameters : dict
-        The derivative with respect to the logarithm of each hyperparameter, as an array of its
-        values, under its name in ``set_params``: ``"kernel__length_scale"``, ``"noise_variance"``.
-    inducing_points : ndarray of shape (m, n_features) or None
-        The derivative with respect to the inducing points, where there are any.
-    """
-
-    log_evidence: float
-    hyperparameters: dict[str, Vector]
-    inducing_points: Matrix | None
 
 
 @dataclass
@@ -77,6 +52,11 @@ class Problem:
     centred: Rows
     lessons: Rows | None = None
     table: LongTable | None = None
+
+    @property
+    def weight(self) -> float:
+        """That of all the rows."""
+        return self.table.survey.targets.weight if self.table else float(self.rows.weight.sum())
 
     def scale(self, origin: float | None = None) -> float | None:
         """The root mean square of the targets about ``origin``, or about their mean."""
@@ -98,56 +78,12 @@ class Outcome:
     converged: bool
 
 
-def warn_if_too_few_rows(n_rows: int, n_free: int) -> None:
-    if n_free > _FEW_HYPERPARAMETERS and n_rows < ROWS_PER_HYPERPARAMETER * n_free:
-        warnings.warn(
-            f"Learning {n_free} hyperparameters from {n_rows} rows will overfit, and make the "
-            "error bars too narrow. Share one length scale, as RBF(ard=False) does, or use "
-            "fewer columns.",
-            UserWarning,
-            stacklevel=4,
-        )
-
-
-def check_overflow(*results: Vector, first: int = 0) -> None:
-    for result in results:
-        if not np.isfinite(result).all():
-            row = first + np.argwhere(~np.isfinite(result))[0, 0]
-            raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
-
-
 def require_density(predictive: Predictive, first: int = 0) -> None:
     if not (std := predictive.std()).all():
         raise ValueError(
             f"Row {first + np.argmin(std)} is predicted with no noise and no uncertainty, "
             "so it has no density. Give a positive noise_variance or row_noise_variance."
         )
-
-
-def check_kernel(kernel: object) -> None:
-    if not isinstance(kernel, Kernel | None):
-        raise ValueError(f"kernel must come from bayescore.kernels; got {kernel!r}.")
-
-
-def make_space(estimator: Any, rows: Rows, variance: float, noise: Slot | None) -> Space:
-    """The space of an estimator's kernel, started from the rows. No noise is a fixed zero."""
-    names = getattr(estimator, "feature_names_in_", None)
-    start = Start(rows, variance, estimator.fit_intercept, None if names is None else list(names))
-    kernel = RBF() if estimator.kernel is None else estimator.kernel
-    resolved, slots = kernel._resolve(start)
-    # A column's tails may be wild values or the only signal, so restarts scan both ways.
-    trimmed = kernel._resolve(replace(start, trimmed=True))[1] if estimator.optimize else slots
-    if noise is None:
-        noise = make_slot("noise", 0.0, np.ones(1), None, NOISE_REACH, fixed=True, role="noise")
-    return Space(resolved, [*slots, noise], [*trimmed, noise])
-
-
-def named_gradient(evidence: Evidence, *, noise: bool = True) -> EvidenceGradient:
-    values, points = evidence.gradient()
-    by_name = {name: values[span] for name, span in spans(evidence.hyperparameters.kernel).items()}
-    if not noise:
-        del by_name["noise_variance"]
-    return EvidenceGradient(evidence.value, by_name, points)
 
 
 class BaseGPRegressor(RegressorMixin, Estimator, ABC):
@@ -178,14 +114,11 @@ class BaseGPRegressor(RegressorMixin, Estimator, ABC):
         """The fitted model's kind of evidence, for centred rows."""
 
     def _check_options(self) -> None:
-        check_kernel(self.kernel)
+        check_search_options(self)
         if self.noise_variance is not None:
             check_number("noise_variance", self.noise_variance, zero=True)
         check_choice("likelihood", self.likelihood, self._likelihoods)
-        for name in ("fixed_noise", "optimize", "fit_intercept"):
-            check_choice(name, getattr(self, name), (True, False))
-        check_count("n_init", self.n_init)
-        check_count("max_iter", self.max_iter)
+        check_choice("fixed_noise", self.fixed_noise, (True, False))
 
     def _intercept(self, rows: Rows) -> float:
         return centre(rows.y, rows.weight) if self.fit_intercept else 0.0
@@ -204,16 +137,8 @@ class BaseGPRegressor(RegressorMixin, Estimator, ABC):
             noise = 0.0  # a guess that is never revised has no place beside known noise
         # Without an intercept, the targets' size says nothing about their noise.
         scatter = problem.scale()
-        noise_slot = make_slot(
-            "noise_variance",
-            noise,
-            np.array([NOISE_SHARE * (scatter**2 if scatter else variance)]),
-            self.noise_bounds,
-            NOISE_REACH,
-            fixed=self.fixed_noise,
-            role="noise",
-        )
-        return make_space(self, rows, variance, noise_slot)
+        slot = noise_slot(self, noise, scatter**2 if scatter else variance)
+        return make_space(self, rows, variance, slot)
 
     def fit(
         self,

@@ -3,43 +3,37 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.labels import check_known_labels, check_labelled_rows
+from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_inputs, check_rows
-from bayescore._core.validation import Seed, as_generator, check_choice, check_count, check_number
+from bayescore._core.validation import Seed, as_generator, check_choice
 from bayescore._core.workers import Workers, blocks, workers
 from bayescore.gp import _integration
 from bayescore.gp._approximate import ApproximateEvidence, Table, evidences, learn
-from bayescore.gp._base import (
-    EvidenceGradient,
-    check_kernel,
-    make_space,
-    named_gradient,
-    warn_if_too_few_rows,
-)
-from bayescore.gp._evidence import Hyperparameters
-from bayescore.gp._integration import Hyperprior, Moments
+from bayescore.gp._evidence import EvidenceGradient, Hyperparameters, named_gradient
+from bayescore.gp._integration import Hyperprior
 from bayescore.gp._joint_softmax import SoftmaxPosterior
+from bayescore.gp._mixed_moments import MixedMoments
+from bayescore.gp._options import TIGHT, check_search_options, tol_a_row
 from bayescore.gp._search import Search
+from bayescore.gp._space import LINK_VARIANCES, make_space, warn_if_too_few_rows
 from bayescore.inference._classifier import Classifier
 from bayescore.inference._latent import Targets
 from bayescore.kernels import Kernel
-from bayescore.likelihoods._binary import Logit, Probit
+from bayescore.likelihoods._binary import Logit, Probit, probit_of_share
 from bayescore.likelihoods._softmax import Softmax
 
 _LIKELIHOODS: dict[str, Any] = {"logit": Logit, "probit": Probit, "softmax": Softmax}
 _KINDS = {"ep": "EP", "laplace": "Laplace"}
-# The latent variance starts where the classes overlap moderately, on each link's own scale.
-_VARIANCES = {"logit": 3.0, "probit": 1.0, "softmax": 1.5}
 
 
 class GPClassifier(Classifier):
@@ -73,9 +67,9 @@ class GPClassifier(Classifier):
         Starts of the search, which run on at most 600 rows. The first is the given one.
     max_iter : int
         The most steps of one ascent.
-    tol : float
-        An ascent ends when a step gains less than this many nats a row. EP's sites settle to a
-        tenth of its square root.
+    tol : float or "auto"
+        An ascent ends when a step gains less than this many nats; "auto" is 1e-6 for each row.
+        EP's error in the evidence is about a hundredth of it.
     random_state : int, Generator or None
     n_jobs : int, optional
         Threads. The default is every usable core. The results do not depend on it.
@@ -113,7 +107,7 @@ class GPClassifier(Classifier):
         n_averaged: int = 100,
         n_init: int = 3,
         max_iter: int = 300,
-        tol: float = 1e-6,
+        tol: float | Literal["auto"] = "auto",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -143,14 +137,9 @@ class GPClassifier(Classifier):
         return hasattr(self, "_posterior")
 
     def _check_options(self) -> None:
-        check_kernel(self.kernel)
+        check_search_options(self)
         check_choice("inference", self.inference, ("auto", *_KINDS))
         check_choice("likelihood", self.likelihood, ("logit", "probit"))
-        for name in ("optimize", "fit_intercept"):
-            check_choice(name, getattr(self, name), (True, False))
-        check_count("n_init", self.n_init)
-        check_count("max_iter", self.max_iter)
-        check_number("tol", self.tol)
         _integration.check_options(self)
 
     def _choose_model(self, rows: Rows) -> None:
@@ -168,14 +157,14 @@ class GPClassifier(Classifier):
         logs = np.log(counts) if self.fit_intercept else np.zeros(n_classes)
         self.intercept_: Any = logs - logs.mean() if many else float(logs[1] - logs[0])
         if self.likelihood == "probit" and self.fit_intercept:
-            rare = ndtri(counts.min() / counts.sum())
-            self.intercept_ = float(np.copysign(rare, self.intercept_))
+            self.intercept_ = float(probit_of_share(counts[1], counts[0]))
 
     def _table(self, rows: Rows) -> Table:
         offset = np.broadcast_to(self.intercept_, (len(rows), *np.shape(self.intercept_)))
         targets = Targets(_LIKELIHOODS[self._likelihood_name](), rows.y, rows.weight, offset)
+        tol = tol_a_row(self, rows.weight.sum()) or TIGHT
         # The model outlives the call, so it must not share memory with the caller's arrays.
-        table = Table(rows.X.copy(), targets, self.evidence_kind_, self.tol)
+        table = Table(rows.X.copy(), targets, self.evidence_kind_, tol)
         table.require_memory("Use SparseGPClassifier.")
         return table
 
@@ -196,14 +185,14 @@ class GPClassifier(Classifier):
             rows, _ = check_labelled_rows(self, X, y, sample_weight)
             self._choose_model(rows)
             table = self._table(rows)
-            space = make_space(self, rows, _VARIANCES[self._likelihood_name], None)
+            space = make_space(self, rows, LINK_VARIANCES[self._likelihood_name], None)
             if self.integrate:
                 _integration.log_normals(space, self.hyperprior)  # fail before the search
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
             lessons = table if self.optimize and space.free.any() else None
             if lessons is not None:
                 warn_if_too_few_rows(len(rows), len(space.start))
-            evidence, history, self.converged_ = learn(table, lessons, search, self.tol)
+            evidence, history, self.converged_ = learn(table, lessons, search)
             self._posterior, fitted = evidence.posterior(), evidence.hyperparameters
             self.kernel_ = copy.deepcopy(fitted.kernel)
             self.log_evidence_ = evidence.value
@@ -229,10 +218,7 @@ class GPClassifier(Classifier):
             parts = {}
 
             def finish(rows: slice, mean: np.ndarray, second: np.ndarray) -> None:
-                for row, *_ in np.argwhere(~np.isfinite(second))[:1]:
-                    raise ValueError(
-                        f"Row {rows.start + row} of X is so large that the kernel overflows."
-                    )
+                check_overflow(second, first=rows.start)
                 parts[rows.start] = then(mean + self.intercept_, second)
 
             if isinstance(posterior, SoftmaxPosterior):
@@ -268,7 +254,7 @@ class GPClassifier(Classifier):
         def pairs(mean: np.ndarray, second: np.ndarray) -> np.ndarray:
             return np.stack([mean, second.diagonal(0, 1, 2) if mean.ndim == 2 else second], axis=1)
 
-        moments = Moments()
+        moments = MixedMoments()
         for both in self._by_draw(X, pairs, corrected=False):
             moments.add(both[:, 0], both[:, 1])
         return moments.mean, np.sqrt(moments.second)

@@ -25,42 +25,6 @@ _MOST_ITERATIONS = 40
 _STEP_ERROR = 3e-3  # as a share of a Newton step's length under the Hessian
 
 
-def _factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> bool:
-    """Replace a matrix by its factor L, and zeros by L⁻¹. Return whether it was positive definite.
-
-    With the inverse in hand every triangular solve is a product, which BLAS does a third faster.
-    """
-    if len(matrix) <= 64:
-        if positive := dense.factorize(matrix):
-            inverse[:] = matrix[:] = np.tril(matrix)
-            dense.invert_triangle(inverse)
-        return positive
-    half = len(matrix) // 16 * 8
-    first, last = inverse[:half, :half], inverse[half:, half:]
-    below, corner, mixed = matrix[half:, :half], matrix[half:, half:], inverse[half:, :half]
-
-    def eliminate(rows: slice) -> None:
-        dense.apply_triangle(first, below[rows], right=True, transpose=True)
-        mixed[rows] = below[rows]
-        dense.apply_triangle(first, mixed[rows], right=True)
-
-    def update(rows: slice) -> None:
-        if rows.start:
-            before, band = below[: rows.start], corner[rows, : rows.start]
-            dense.multiply(below[rows], before, band, transpose_b=True, alpha=-1, beta=1)
-        dense.gram(below[rows], corner[rows, rows], alpha=-1, beta=1)
-
-    if not _factorize_and_invert(matrix[:half, :half], first, workers):
-        return False
-    matrix[:half, half:] = 0.0
-    workers.each(eliminate, _tiled.tiles(len(below)))
-    workers.each(update, _tiled.tiles(len(below)))
-    if not _factorize_and_invert(corner, last, workers):
-        return False
-    workers.each(lambda x: dense.apply_triangle(last, mixed[:, x], alpha=-1), _tiled.tiles(half))
-    return True
-
-
 class Covariance:
     """u ~ N(offset, kernel(X, X)).
 
@@ -173,7 +137,7 @@ class Conditioned:
         if self.prior.inverting:
             factor, inverse = np.empty((size, size)), np.zeros((size, size))
             self._fill(factor)
-            if _factorize_and_invert(factor, inverse, self.prior.workers):
+            if _tiled.factorize_and_invert(factor, inverse, self.prior.workers):
                 self.inverse = inverse
                 return factor
         factor, self.jitter = _tiled.factorize_with_jitter(self._fill, size, self.prior.workers)

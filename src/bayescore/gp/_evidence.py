@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.workers import Workers
 from bayescore.gp._posterior import Posterior
@@ -35,6 +37,41 @@ class Evidence(Protocol):
     def posterior(self) -> Posterior: ...
 
 
+@dataclass(frozen=True)
+class EvidenceGradient:
+    """A log evidence and its derivatives.
+
+    Attributes
+    ----------
+    log_evidence : float
+    hyperparameters : dict
+        The derivative with respect to the logarithm of each hyperparameter, as an array of its
+        values, under its name in ``set_params``: ``"kernel__length_scale"``, ``"noise_variance"``.
+    inducing_points : ndarray of shape (m, n_features) or None
+        The derivative with respect to the inducing points, where there are any.
+    """
+
+    log_evidence: float
+    hyperparameters: dict[str, Vector]
+    inducing_points: Matrix | None
+
+
+def spans(kernel: Kernel) -> dict[str, slice]:
+    """Each hyperparameter's place among all their values, by its name in ``set_params``."""
+    sizes = {f"kernel__{name}": size for name, size in kernel._sizes().items()}
+    sizes["noise_variance"] = 1
+    ends = np.cumsum(list(sizes.values()))
+    return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
+
+
+def named_gradient(evidence: Evidence, *, noise: bool = True) -> EvidenceGradient:
+    values, points = evidence.gradient()
+    by_name = {name: values[span] for name, span in spans(evidence.hyperparameters.kernel).items()}
+    if not noise:
+        del by_name["noise_variance"]
+    return EvidenceGradient(evidence.value, by_name, points)
+
+
 def fill_lower(kernel: Kernel, X: Matrix, out: Matrix, workers: Workers, start: int = 0) -> None:
     """Write the lower triangle of kernel(X, X), from row ``start`` on."""
 
@@ -42,3 +79,13 @@ def fill_lower(kernel: Kernel, X: Matrix, out: Matrix, workers: Workers, start: 
         kernel._fill(X[rows], X[: rows.stop], out[rows, : rows.stop])
 
     workers.each(fill_rows, _tiled.tiles(len(X), start))
+
+
+def contract_band(kernel: Kernel, X: Matrix, rows: slice, band: Matrix) -> Vector:
+    """These rows' share of the gradient of sum(W * kernel(X, X)) / 2, for a symmetric W.
+
+    ``band`` holds them as far as the end of their diagonal tile, and is used up.
+    """
+    # Entries left of the diagonal tile stand for their mirror images too.
+    band[:, rows] *= 0.5
+    return kernel._contract(X[rows], X[: rows.stop], band)[0]

@@ -11,7 +11,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers, add_each
 from bayescore._native import dense
-from bayescore.gp._evidence import Gradient, Hyperparameters, fill_lower
+from bayescore.gp._evidence import Gradient, Hyperparameters, contract_band, fill_lower
 from bayescore.gp._posterior import Posterior
 from bayescore.linalg import _tiled
 
@@ -90,12 +90,10 @@ class ExactEvidence:
         def contract(rows: slice) -> tuple[Vector, float]:
             band = _tiled.precision_rows(inverse, rows)
             dense.multiply(alpha[rows, None], alpha[None, : rows.stop], band, alpha=-1, beta=1)
-            # Entries left of the diagonal tile stand for their mirror images too.
-            band[:, rows] *= 0.5
             on_diagonal = _tiled.diagonal(band[:, rows])
             on_diagonal *= 1 + self.jitter
-            by_kernel, _ = kernel._contract(X[rows], X[: rows.stop], band)
-            return -by_kernel, -float(on_diagonal @ (1 / self.rows.weight[rows]))
+            by_noise = -0.5 * float(on_diagonal @ (1 / self.rows.weight[rows]))
+            return -contract_band(kernel, X, rows, band), by_noise
 
         by_kernel, by_noise = self._workers.total(contract, add_each, _tiled.tiles(len(X)))
         noise = self.hyperparameters.noise

@@ -13,7 +13,8 @@ from bayescore._core.validation import as_floats, check_choice, check_count
 from bayescore._core.workers import Workers
 from bayescore.gp._approximate import ApproximateEvidence, covariance
 from bayescore.gp._evidence import Evidence, Hyperparameters
-from bayescore.gp._search import Search, Space
+from bayescore.gp._search import Search
+from bayescore.gp._space import Space
 from bayescore.kernels import Kernel
 from bayescore.mcmc import Trace, nuts
 
@@ -144,7 +145,7 @@ class _Density:
 
     def gradient(self, point: Vector) -> Vector:
         found = self._at(point)
-        slope = 0.0 if found is None else self._search.space.slope(found.gradient())
+        slope = 0.0 if found is None else self._search.space.slope(found.gradient().values)
         return slope - (point - self._means) / self._sds**2
 
 
@@ -189,23 +190,3 @@ def integrate(
     fits = (evidence(space.at(point)) for point in kept)
     states = np.array([(found.gaussian.curvature, *found.means()) for found in fits])
     return trace, HyperparameterDraws(values, states[:, 1:].copy(), states[:, 0].copy())
-
-
-class Moments:
-    """The mean and the variances, or covariance, of an equal mixture, one part at a time."""
-
-    def __init__(self) -> None:
-        self._count, self.mean = 0, np.zeros(())
-        self._total = np.zeros(())
-
-    def add(self, mean: np.ndarray, second: np.ndarray) -> None:
-        self._count += 1
-        gap, share = mean - self.mean, 1 - 1 / self._count
-        if share:
-            spread = gap**2 if second.shape == mean.shape else np.outer(gap, gap)
-            second = self._total + second + share * spread
-        self.mean, self._total = self.mean + gap / self._count, second
-
-    @property
-    def second(self) -> np.ndarray:
-        return self._total / self._count if self._count > 1 else self._total

@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import ndtri
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.rows import Rows
@@ -22,7 +21,7 @@ from bayescore.gp._evidence import Gradient, Hyperparameters
 from bayescore.gp._whitened import Inner, Whitened
 from bayescore.inference._latent import Targets
 from bayescore.inference._sites import _first_sites, expectation_propagation
-from bayescore.likelihoods._binary import Binary, Logit
+from bayescore.likelihoods._binary import Binary, Logit, probit_of_share
 from bayescore.linalg import _tiled
 
 
@@ -74,7 +73,7 @@ class Labels:
         yes, no = targets @ rows.weight + 0.5, (1 - targets) @ rows.weight + 0.5
         if isinstance(self.likelihood, Logit):
             return np.log(yes) - np.log(no)
-        return np.copysign(ndtri(np.minimum(yes, no) / (yes + no)), yes - no)
+        return probit_of_share(yes, no)
 
 
 class LabelEvidence:

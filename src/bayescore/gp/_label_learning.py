@@ -17,8 +17,9 @@ from bayescore._core.workers import Workers
 from bayescore.gp._evidence import Hyperparameters
 from bayescore.gp._label_evidence import LabelEvidence, Labels
 from bayescore.gp._learning import FIRST_SIZE, PAYING_GAIN, Plan
+from bayescore.gp._options import TIGHT
 from bayescore.gp._posterior import Posterior
-from bayescore.gp._search import PILOT_ROWS, Search, scaled
+from bayescore.gp._search import PILOT_ROWS, Search, earliest_best, scaled
 from bayescore.gp._selection import GreedySelection
 from bayescore.gp._whitened import Whitened
 from bayescore.inference._ascent import Ascent
@@ -49,7 +50,7 @@ class LabelPlan(Plan):
         return self.n_learning_rows or max(16 * size, 8192)
 
     def tolerance(self, rows: Rows, size: int) -> float:
-        tol = self.tol or float(np.clip(1e-12 * len(rows) * size**2, 1e-6, 2e-4))
+        tol = self.tol or float(np.clip(1e-12 * len(rows) * size**2, TIGHT, 2e-4))
         return tol * float(rows.weight.sum())
 
 
@@ -169,14 +170,12 @@ class LabelLearner:
             points = rows.X[self._select(rows, size, values.kernel, workers)]
             return self._evidence(rows, points, values.kernel, workers, _SCAN_TOLERANCE)
 
-        starts = self.search._starts(rows, lambda _, workers: partial(scanned, workers))
+        starts = self.search.starts(rows, lambda _, workers: partial(scanned, workers))
         ascents = [
             self._ascend(rows, rows.X[self.select(rows, size, start)], start)
             for start in np.clip(starts, *self.search.space.box)
         ]
-        # A tie goes to the earlier start, so that rounding does not pick the winner.
-        enough = max(ascent.value for ascent in ascents) - 10 * self.plan.tolerance(rows, size)
-        self._adopt(next(ascent for ascent in ascents if ascent.value >= enough), rows)
+        self._adopt(earliest_best(ascents, self.plan.tolerance(rows, size)), rows)
 
     def _climb(self, rows: Rows, points: Matrix, start: Vector) -> Ascent:
         ascent, plain = self._ascend(rows, points, start), self.search.space.start

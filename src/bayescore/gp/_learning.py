@@ -15,6 +15,7 @@ from bayescore._core.rows import SAMPLE_ROWS, Rows, sample_indices
 from bayescore.gp._evidence import Hyperparameters
 from bayescore.gp._inducing import InducingEvidence
 from bayescore.gp._long_table import LongTable
+from bayescore.gp._options import TIGHT
 from bayescore.gp._search import PILOT_ROWS, Search, scaled
 from bayescore.gp._selection import GreedySelection
 
@@ -40,7 +41,7 @@ class Plan:
     batch_size: int | None
     memory_budget: int
     n_learning_rows: int | None
-    tol: float | None
+    tol: float | None  # nats a row, if it was given
     n_candidates: int = 0  # for the largest set, if a budget was given
 
     def learning_rows(self, size: int) -> int:
@@ -55,7 +56,7 @@ class Plan:
 
     def tolerance(self, rows: Rows, size: int) -> float:
         """In nats. Unless it is given, it is tight where passes are cheap."""
-        tol = self.tol or float(np.clip(1e-13 * len(rows) * size**2, 1e-6, 5e-3))
+        tol = self.tol or float(np.clip(1e-13 * len(rows) * size**2, TIGHT, 5e-3))
         return tol * float(rows.weight.sum())
 
 
@@ -154,7 +155,7 @@ class Learner:
             return -np.inf
         rows = self.sample(n_rows)
         # A sample's optimum is only a start, and needs no polish.
-        tol = 1e-6 if rows is self._source else 1e-4
+        tol = TIGHT if rows is self._source else 1e-4
         ascent = self.search.exact(rows, min(self.plan.tol or tol, tol))
         self.point, self.history, self.converged = ascent.point, ascent.history, ascent.converged
         self._curvature = scaled(ascent.curvature, 1 / rows.weight.sum())

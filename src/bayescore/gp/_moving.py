@@ -32,7 +32,7 @@ def move_points(learner: Learner, points: Matrix) -> Matrix:
             return 1e10, np.zeros_like(variables)
         gradient = evidence.gradient()
         assert gradient.points is not None
-        slope = np.append(space.slope(gradient)[: len(start)], gradient.points * unit)
+        slope = np.append(space.slope(gradient.values)[: len(start)], gradient.points * unit)
         return (history[0] - evidence.value) / total, -slope / total
 
     def settled() -> bool:

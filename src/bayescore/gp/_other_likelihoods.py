@@ -8,14 +8,12 @@ import numpy as np
 from scipy.special import logit
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.copies import without_copies
 from bayescore._core.rows import Rows
 from bayescore._core.scale import centre, spread
 from bayescore.gp._approximate import ApproximateEvidence, Table
-from bayescore.gp._base import NOISE_REACH, NOISE_SHARE, make_space
-from bayescore.gp._copies import without_copies
-from bayescore.gp._search import Space
+from bayescore.gp._space import Space, make_space, noise_slot
 from bayescore.inference._latent import Targets
-from bayescore.kernels._slot import make_slot
 from bayescore.likelihoods._binary import Binomial
 from bayescore.likelihoods._named import check_fittable, named
 from bayescore.likelihoods._regression import StudentT
@@ -65,15 +63,7 @@ def space_of(estimator: Any, rows: Rows, table: Table) -> Space:
     if isinstance(likelihood, StudentT):
         linked = linked.clip(-10 * np.sqrt(variance), 10 * np.sqrt(variance))
     if typical.noise is not None:
-        noise = make_slot(
-            "noise_variance",
-            estimator.noise_variance,
-            np.array([NOISE_SHARE * typical.noise]),
-            estimator.noise_bounds,
-            NOISE_REACH,
-            fixed=estimator.fixed_noise,
-            role="noise",
-        )
+        noise = noise_slot(estimator, estimator.noise_variance, typical.noise)
     return make_space(estimator, replace(rows, y=linked), variance, noise)
 
 

@@ -18,7 +18,8 @@ from bayescore.distributions import Predictive
 from bayescore.distributions._averaged_predictive import AveragedPredictive
 from bayescore.gp._base import BaseGPRegressor
 from bayescore.gp._exact import ExactEvidence
-from bayescore.gp._integration import HyperparameterDraws, Moments
+from bayescore.gp._integration import HyperparameterDraws
+from bayescore.gp._mixed_moments import MixedMoments
 from bayescore.gp._posterior import Posterior
 from bayescore.inference._latent_predictive import predictive
 from bayescore.likelihoods._likelihood import Likelihood
@@ -67,7 +68,7 @@ class GeneralGPRegressor(BaseGPRegressor):
 
     def _moments(self, X: Matrix, full: bool, known: Vector | None = None) -> tuple[Vector, Matrix]:
         """Of the function or, given the rows' ``known`` noise, of Gaussian targets."""
-        moments = Moments()
+        moments = MixedMoments()
         for posterior, noise in self._posteriors():
             mean, second = self._latent(X, full=full, posterior=posterior)
             if known is not None:

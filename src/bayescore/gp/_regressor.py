@@ -1,13 +1,15 @@
 """Gaussian process regression on every row."""
 
 import warnings
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from bayescore._core.copies import without_copies
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_rows
@@ -17,21 +19,15 @@ from bayescore.distributions import NormalPredictive, Predictive
 from bayescore.gp import _integration
 from bayescore.gp import _other_likelihoods as other
 from bayescore.gp._approximate import ApproximateEvidence, evidences, learn
-from bayescore.gp._base import (
-    ROWS_PER_HYPERPARAMETER,
-    EvidenceGradient,
-    Outcome,
-    Problem,
-    named_gradient,
-    warn_if_too_few_rows,
-)
-from bayescore.gp._copies import without_copies
-from bayescore.gp._evidence import Hyperparameters
+from bayescore.gp._base import Outcome, Problem
+from bayescore.gp._evidence import EvidenceGradient, Hyperparameters, named_gradient
 from bayescore.gp._exact import ExactEvidence, require_exact_memory
 from bayescore.gp._integration import Hyperprior
+from bayescore.gp._options import TIGHT, tol_a_row
 from bayescore.gp._posterior import column_squares
 from bayescore.gp._predictions import GeneralGPRegressor
 from bayescore.gp._search import Search, exact_evidences
+from bayescore.gp._space import ROWS_PER_HYPERPARAMETER, warn_if_too_few_rows
 from bayescore.kernels import Kernel
 from bayescore.likelihoods._named import named
 from bayescore.linalg import _tiled
@@ -82,8 +78,8 @@ class GPRegressor(GeneralGPRegressor):
         Starts of the search, which run on at most 1,024 rows. The first is the given one.
     max_iter : int
         The most steps of one ascent.
-    tol : float
-        An ascent ends when a step gains less than this many nats a row.
+    tol : float or "auto"
+        An ascent ends when a step gains less than this many nats; "auto" is 1e-6 for each row.
     random_state : int, Generator or None
     n_jobs : int, optional
         Threads. The default is every usable core. The results do not depend on it.
@@ -131,7 +127,7 @@ class GPRegressor(GeneralGPRegressor):
         n_averaged: int = 100,
         n_init: int = 3,
         max_iter: int = 300,
-        tol: float = 1e-6,
+        tol: float | Literal["auto"] = "auto",
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -157,7 +153,6 @@ class GPRegressor(GeneralGPRegressor):
 
     def _check_options(self) -> None:
         super()._check_options()
-        check_number("tol", self.tol)
         check_number("df", self.df)
         _integration.check_options(self)
         if self.likelihood in ("poisson", "binomial"):
@@ -217,7 +212,8 @@ class GPRegressor(GeneralGPRegressor):
         self._rows = rows = rows[np.arange(len(rows))]
         targets = other.targets_of(self.likelihood, rows, kept, n_rows, df=self._df, **extras)
         self.intercept_ = other.intercept_of(targets) if self.fit_intercept else 0.0
-        table = other.table_of(rows, targets, self.intercept_)
+        tol = tol_a_row(self, rows.weight.sum()) or TIGHT
+        table = replace(other.table_of(rows, targets, self.intercept_), tol=tol)
         space, generator = other.space_of(self, rows, table), as_generator(self.random_state)
         if self.integrate:
             _integration.log_normals(space, self.hyperprior)  # fail before the search
@@ -226,9 +222,7 @@ class GPRegressor(GeneralGPRegressor):
             warn_if_too_few_rows(len(lessons), len(space.start))
         with workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             search = Search(space, self.n_init, self.max_iter, pool, generator, progress)
-            evidence, history, converged = learn(
-                table, lessons if self.optimize else None, search, self.tol
-            )
+            evidence, history, converged = learn(table, lessons if self.optimize else None, search)
             self._adopt(Outcome(evidence, "Laplace", rows.fingerprint(), history, converged))
             if self.likelihood == "poisson":
                 other.warn_if_rates_are_inflated(evidence, kept)
@@ -285,7 +279,7 @@ class GPRegressor(GeneralGPRegressor):
             _integration.log_normals(search.space, self.hyperprior)  # fail before the search
         point, history, converged = None, [], True
         if problem.lessons is not None:
-            ascent = search.exact(problem.lessons, self.tol)
+            ascent = search.exact(problem.lessons, tol_a_row(self, problem.weight) or TIGHT)
             point, history, converged = ascent.point, ascent.history, ascent.converged
         # The model outlives the call, so it must not share memory with the caller's arrays.
         self._rows = problem.rows[np.arange(len(problem.rows))]

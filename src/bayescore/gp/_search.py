@@ -1,4 +1,4 @@
-"""The search for hyperparameters: their space, the ascent of an evidence, and restarts."""
+"""The search for hyperparameters: the ascent of an evidence, and restarts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,11 +11,10 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers
-from bayescore.gp._evidence import Evidence, Gradient, Hyperparameters
+from bayescore.gp._evidence import Evidence, Hyperparameters
 from bayescore.gp._exact import ExactEvidence
+from bayescore.gp._space import Space
 from bayescore.inference._ascent import Ascent, maximize, resumable
-from bayescore.kernels import Kernel
-from bayescore.kernels._slot import Slot
 
 #: Restarts run on an exact model of at most this many rows.
 PILOT_ROWS = 1024
@@ -29,63 +28,6 @@ Evidences = Callable[[Any, Workers], Callable[[Hyperparameters], Evidence]]
 
 def exact_evidences(rows: Rows, workers: Workers) -> Callable[[Hyperparameters], Evidence]:
     return partial(ExactEvidence, rows, workers=workers)
-
-
-def spans(kernel: Kernel) -> dict[str, slice]:
-    """Each hyperparameter's place among all their values, by its name in ``set_params``."""
-    sizes = {f"kernel__{name}": size for name, size in kernel._sizes().items()}
-    sizes["noise_variance"] = 1
-    ends = np.cumsum(list(sizes.values()))
-    return {name: slice(end - sizes[name], end) for name, end in zip(sizes, ends, strict=True)}
-
-
-class Space:
-    """Maps the logarithms of the free hyperparameters to a kernel and a noise variance."""
-
-    def __init__(self, kernel: Kernel, slots: list[Slot], trimmed: list[Slot]) -> None:
-        def joined(field: str, source: list[Slot] = slots) -> Vector:
-            return np.concatenate([getattr(slot, field) for slot in source])
-
-        self._kernel, self._values = kernel, joined("value")
-        self.limits = np.stack([joined("low"), joined("high")])
-        self.free = self.limits[0] < self.limits[1]
-        self.limits[0, self.free] = np.minimum(self.limits[0], joined("low", trimmed))[self.free]
-        self._unit = joined("unit")[self.free]
-        self.start = np.log(self._values[self.free]) / self._unit
-        self.typicals = [
-            np.log(joined("typical", source)[self.free]) / self._unit for source in (slots, trimmed)
-        ]
-        self.box = np.log(np.clip(self.limits[:, self.free], 1e-300, 1e300)) / self._unit
-        roles = np.concatenate([[slot.role] * len(slot.value) for slot in slots])
-        self.roles = roles[self.free]
-
-    @property
-    def unit(self) -> Vector:
-        """The change in each free hyperparameter's logarithm for a unit step."""
-        return self._unit
-
-    def values(self, point: Vector | None) -> Vector:
-        """The kernel's values and the noise. None is the start, with no rounding through a log."""
-        values = self._values.copy()
-        if point is not None:
-            values[self.free] = np.clip(np.exp(point * self._unit), *self.limits[:, self.free])
-        return values
-
-    def at(self, point: Vector | None) -> Hyperparameters:
-        values = self.values(point)
-        return Hyperparameters(self._kernel._with_values(values[:-1]), float(values[-1]))
-
-    def spans(self) -> dict[str, slice]:
-        return spans(self._kernel)
-
-    def point(self, hyperparameters: Hyperparameters) -> Vector:
-        given = hyperparameters.kernel.get_params()
-        values = [*(given[name] for name in self._kernel._sizes()), hyperparameters.noise]
-        return np.log(np.hstack(values)[self.free]) / self._unit
-
-    def slope(self, gradient: Gradient) -> Vector:
-        """A gradient in the coordinates of the space."""
-        return gradient.values[self.free] * self._unit
 
 
 @dataclass
@@ -125,7 +67,9 @@ class Search:
             evidence = self.evaluate(lambda: evidence_at(point))
             if evidence is None:
                 return -np.inf, lambda: np.full_like(point, np.nan)
-            return evidence.value, lambda: self.space.slope(evidence.gradient())[: len(point)]
+            return evidence.value, lambda: self.space.slope(evidence.gradient().values)[
+                : len(point)
+            ]
 
         return maximize(
             objective if memory is None else resumable(objective, memory),
@@ -162,7 +106,7 @@ class Search:
 
         return grid[np.argmax(list(self.workers.map(value, grid)))]
 
-    def _starts(self, rows: Any, evidences: Evidences = exact_evidences) -> list[Vector]:
+    def starts(self, rows: Any, evidences: Evidences = exact_evidences) -> list[Vector]:
         """The given start, then the best of a scan, then random ones around that."""
         starts = [self.space.start]
         if self.n_init > 1:
@@ -195,10 +139,8 @@ class Search:
             )
 
         self.progress.stage(f"{self.n_init} starts on {len(pilot):,} rows")
-        ascents = [climb_on(pilot, start, None) for start in self._starts(pilot, evidences)]
-        # A tie goes to the earlier start, so that rounding does not pick the winner.
-        enough = max(ascent.value for ascent in ascents) - 10 * tol * pilot.weight.sum()
-        best = next(ascent for ascent in ascents if ascent.value >= enough)
+        ascents = [climb_on(pilot, start, None) for start in self.starts(pilot, evidences)]
+        best = earliest_best(ascents, tol * pilot.weight.sum())
         if pilot is rows:
             return best
         self.progress.stage(f"all {len(rows):,} rows")
@@ -210,6 +152,12 @@ class Search:
             if value > final.value:
                 return climb_on(rows, self.space.start, None)
         return final
+
+
+def earliest_best(ascents: list[Ascent], tolerance: float) -> Ascent:
+    """A tie goes to the earlier start, so that rounding does not pick the winner."""
+    enough = max(ascent.value for ascent in ascents) - 10 * tolerance
+    return next(ascent for ascent in ascents if ascent.value >= enough)
 
 
 def scaled(curvature: Matrix | None, factor: float) -> Matrix | None:

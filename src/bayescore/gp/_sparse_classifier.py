@@ -15,22 +15,19 @@ from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
 from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.memory import require_memory
+from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.rows import check_inputs, check_rows
 from bayescore._core.scoring import new_inputs
-from bayescore._core.validation import Seed, as_generator, check_choice, check_count, check_number
+from bayescore._core.validation import Seed, as_generator, check_choice, check_number
 from bayescore._core.workers import workers
-from bayescore.gp._base import (
-    EvidenceGradient,
-    check_kernel,
-    check_overflow,
-    make_space,
-    named_gradient,
-    warn_if_too_few_rows,
-)
+from bayescore.gp._approximate import explaining_failure
+from bayescore.gp._evidence import EvidenceGradient, named_gradient
 from bayescore.gp._label_evidence import LabelEvidence, Labels
 from bayescore.gp._label_learning import LabelLearner, LabelPlan
+from bayescore.gp._options import check_search_options
 from bayescore.gp._search import Search
+from bayescore.gp._space import LINK_VARIANCES, make_space, warn_if_too_few_rows
 from bayescore.gp._sparse_options import given_points, make_plan
 from bayescore.gp._whitened import Whitened
 from bayescore.inference._classifier import Classifier
@@ -38,8 +35,6 @@ from bayescore.kernels import Kernel
 from bayescore.likelihoods._binary import Logit, Probit
 
 _LIKELIHOODS = {"logit": Logit(), "probit": Probit()}
-# The latent variance starts where the classes overlap moderately, on each link's own scale.
-_VARIANCES = {"logit": 3.0, "probit": 1.0}
 
 
 class SparseGPClassifier(Classifier):
@@ -68,8 +63,8 @@ class SparseGPClassifier(Classifier):
     fit_intercept : bool
         Take the link of the classes' shares as the prior mean, rather than zero.
     tol : float or "auto"
-        Learning ends when a step gains less than this many nats a row. "auto" runs from 1e-6
-        where a pass over the rows is cheap to 2e-4.
+        Learning ends when a step gains less than this many nats over all the rows; a sample gets
+        its share. "auto" runs from 1e-6 a row where a pass is cheap to 2e-4.
 
     Attributes
     ----------
@@ -121,14 +116,10 @@ class SparseGPClassifier(Classifier):
         self.verbose = verbose
 
     def _check_options(self) -> None:
-        check_kernel(self.kernel)
+        check_search_options(self)
         check_number("memory_budget", self.memory_budget)
         check_choice("selection", self.selection, ("information", "variance", "random"))
         check_choice("likelihood", self.likelihood, _LIKELIHOODS)
-        for name in ("optimize", "fit_intercept"):
-            check_choice(name, getattr(self, name), (True, False))
-        check_count("n_init", self.n_init)
-        check_count("max_iter", self.max_iter)
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Choose the points, learn the hyperparameters unless ``optimize`` is False, and run EP.
@@ -140,7 +131,7 @@ class SparseGPClassifier(Classifier):
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             rows, indices = check_labelled_rows(self, X, y, sample_weight)
             points, n_classes = given_points(self), len(self.classes_)
-            plan = LabelPlan(**vars(make_plan(self, len(rows), points, "fitc")))
+            plan = LabelPlan(**vars(make_plan(self, len(rows), rows.weight.sum(), points, "fitc")))
             require_memory(
                 (6 + 3 * n_classes + pool.count) * float(plan.size) ** 2
                 + min(plan.memory_budget / 8, len(rows) * plan.size)
@@ -148,7 +139,7 @@ class SparseGPClassifier(Classifier):
                 f"A sparse classifier of {n_classes:,} classes on {plan.size:,} points",
                 "Lower n_active, max_active or memory_budget.",
             )
-            space = make_space(self, rows, _VARIANCES[self.likelihood], None)
+            space = make_space(self, rows, LINK_VARIANCES[self.likelihood], None)
             if learn := bool(self.optimize and space.free.any()):
                 warn_if_too_few_rows(len(rows), len(space.start))
             labels = Labels(_LIKELIHOODS[self.likelihood], n_classes, self.fit_intercept)
@@ -160,13 +151,8 @@ class SparseGPClassifier(Classifier):
                 points, self.active_set_ = rows.X[active], indices[active]
             else:
                 learner.learn_with(points)
-            try:
+            with explaining_failure("EP", space.at(learner.point).kernel):
                 evidence = learner.finish(points)
-            except np.linalg.LinAlgError as error:
-                raise ValueError(
-                    f"EP fails with {space.at(learner.point).kernel!r}. {error} Give "
-                    "hyperparameters nearer the scale of the data, or leave them as None."
-                ) from None
             self._adopt(learner, evidence)
         if evidence.converged:
             warn_unless_converged(self)

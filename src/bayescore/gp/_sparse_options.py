@@ -6,25 +6,24 @@ from bayescore._core.arrays import Matrix
 from bayescore._core.rows import SAMPLE_ROWS
 from bayescore._core.validation import as_finite, check_count, check_number
 from bayescore.gp._learning import Plan
+from bayescore.gp._options import is_auto, tol_a_row
 
 
-def _is_auto(value: object) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def make_plan(model: Any, n_rows: int, given: Matrix | None, approximation: str) -> Plan:
-    """``given`` is the result of :func:`given_points`."""
+def make_plan(
+    model: Any, n_rows: int, weight: float, given: Matrix | None, approximation: str
+) -> Plan:
+    """``weight`` is that of all the rows, and ``given`` the result of :func:`given_points`."""
 
     def count_or_auto(name: str) -> int | None:
         value = getattr(model, name)
-        return None if _is_auto(value) else check_count(f'{name}, unless "auto",', value)
+        return None if is_auto(value) else check_count(f'{name}, unless "auto",', value)
 
     n_active, cap = count_or_auto("n_active"), check_count("max_active", model.max_active)
     if given is not None and n_active not in (None, len(given)):
         raise ValueError(f"n_active={n_active}, but there are {len(given)} inducing_points.")
     size = min(n_active or cap, n_rows) if given is None else len(given)
     selects, n_candidates = given is None and model.selection != "random", 0
-    if _is_auto(model.memory_budget):
+    if is_auto(model.memory_budget):
         # On a long table the candidates are a sample anyway, and eight for each point will do.
         budget = 2**30 if n_rows <= SAMPLE_ROWS else min(max(2**28, 64 * size**2), 2**30)
     else:
@@ -43,7 +42,7 @@ def make_plan(model: Any, n_rows: int, given: Matrix | None, approximation: str)
         batch_size=count_or_auto("selection_batch"),
         memory_budget=budget,
         n_learning_rows=count_or_auto("n_learning_rows"),
-        tol=None if _is_auto(model.tol) else check_number('tol, unless "auto",', model.tol),
+        tol=tol_a_row(model, weight),
         n_candidates=n_candidates,
     )
 

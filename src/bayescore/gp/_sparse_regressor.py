@@ -9,13 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Vector
 from bayescore._core.memory import require_memory
+from bayescore._core.overflow import check_overflow
 from bayescore._core.rows import Rows
 from bayescore._core.scoring import any_stored, checked_parts, r_squared, weighted_sum
 from bayescore._core.source import Block, open_source
 from bayescore._core.validation import Seed, check_choice
 from bayescore._core.workers import Workers, workers
 from bayescore.distributions import NormalPredictive
-from bayescore.gp._base import BaseGPRegressor, Outcome, Problem, check_overflow, require_density
+from bayescore.gp._base import BaseGPRegressor, Outcome, Problem, require_density
 from bayescore.gp._evidence import Evidence, Hyperparameters
 from bayescore.gp._exact import ExactEvidence, require_exact_memory
 from bayescore.gp._inducing import InducingEvidence
@@ -68,8 +69,8 @@ class SparseGPRegressor(BaseGPRegressor):
         Hyperparameters are learned on a sample of at most this many rows. "auto" is 16,384 for
         2,048 points, and more for fewer.
     tol : float or "auto"
-        Learning ends when a step gains less than this many nats a row. "auto" runs from 1e-6
-        where a pass over the rows is cheap to 5e-3 where it takes seconds.
+        Learning ends when a step gains less than this many nats over all the rows; a sample gets
+        its share. "auto" runs from 1e-6 a row where a pass is cheap to 5e-3 where it takes seconds.
 
     Attributes
     ----------
@@ -169,10 +170,10 @@ class SparseGPRegressor(BaseGPRegressor):
         extra = ("row_noise_variance", noise, 0.0)
         source = open_source(self, X, y, sample_weight, extra, reset=True)
         n_columns, points = source.X.shape[1], given_points(self)
-        make_plan(self, 1, points, self.approximation)  # a bad option should not cost a pass
+        make_plan(self, 1, 1.0, points, self.approximation)  # a bad option should not cost a pass
         survey = Survey.of(source, pool)
         n_rows = sum(survey.counts)
-        plan = make_plan(self, n_rows, points, self.approximation)
+        plan = make_plan(self, n_rows, survey.targets.weight, points, self.approximation)
         size = min(plan.sample_rows(n_columns), n_rows)
         require_memory(
             size * (n_columns + 5.0),
@@ -192,7 +193,7 @@ class SparseGPRegressor(BaseGPRegressor):
     def _fit(self, problem: Problem, search: Search) -> Outcome:
         rows, centred, table = problem.rows, problem.centred, problem.table
         points = given_points(self)
-        plan = make_plan(self, len(table or rows), points, self.approximation)
+        plan = make_plan(self, len(table or rows), problem.weight, points, self.approximation)
         require_memory(
             (8 + search.workers.count) * float(plan.size) ** 2
             + (min(plan.memory_budget / 8, len(rows) * plan.size) if points is None else 0),

@@ -167,3 +167,8 @@ def _combine(operation: str, left: Any, right: Any) -> Kernel:
         return NotImplemented
     terms = (term if isinstance(term, Kernel) else kernels.Constant(term) for term in (left, right))
     return getattr(kernels, operation)(*terms)
+
+
+def check_kernel(kernel: object) -> None:
+    if not isinstance(kernel, Kernel | None):
+        raise ValueError(f"kernel must come from bayescore.kernels; got {kernel!r}.")

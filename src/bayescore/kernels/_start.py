@@ -1,7 +1,7 @@
 """Starting values for hyperparameters, taken from the data."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,11 @@ class Start:
     trimmed: bool = False  # whether length scales ignore each column's tails
     # Copies share this, since a kernel is resolved several times and a periodogram is slow.
     _periods: dict[int, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, estimator: Any, rows: Rows, variance: float) -> Self:
+        names = getattr(estimator, "feature_names_in_", None)
+        return cls(rows, variance, estimator.fit_intercept, None if names is None else list(names))
 
     def with_variance(self, variance: float) -> Self:
         return replace(self, variance=variance)

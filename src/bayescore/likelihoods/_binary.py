@@ -4,7 +4,7 @@ from abc import abstractmethod
 from functools import cache
 
 import numpy as np
-from scipy.special import erfcx, expit, gammaln, log_expit, log_ndtr
+from scipy.special import erfcx, expit, gammaln, log_expit, log_ndtr, ndtri
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.workers import blocks
@@ -18,6 +18,11 @@ def _hazard(z: Vector) -> tuple[Vector, Vector]:
     slope = np.sqrt(2 / np.pi) / erfcx(-z / np.sqrt(2))
     far = 1 / np.minimum(z, -100) ** 2  # where slope + z cancels
     return slope, np.where(z < -100, 1 - far * (1 - 6 * far), slope * (slope + z))
+
+
+def probit_of_share(yes: Vector, no: Vector) -> Vector:
+    """Φ⁻¹(yes / (yes + no)), from the rarer side, where the share keeps its digits."""
+    return np.copysign(ndtri(np.minimum(yes, no) / (yes + no)), yes - no)
 
 
 class Binary(Likelihood):

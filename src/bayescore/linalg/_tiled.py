@@ -125,6 +125,50 @@ def invert(factor: Matrix, workers: Workers) -> Matrix:
     return inverse
 
 
+def inverse_factor(matrix: Matrix) -> Matrix:
+    """Return L⁻¹ for a small matrix L L', which is used up."""
+    if not dense.factorize(matrix):
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    dense.invert_triangle(matrix)
+    return np.tril(matrix)
+
+
+def factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> bool:
+    """Replace a matrix by its factor L, and zeros by L⁻¹. Return whether it was positive definite.
+
+    With the inverse in hand every triangular solve is a product, which is quicker.
+    """
+    if len(matrix) <= 64:
+        if positive := dense.factorize(matrix):
+            inverse[:] = matrix[:] = np.tril(matrix)
+            dense.invert_triangle(inverse)
+        return positive
+    half = len(matrix) // 16 * 8
+    first, last = inverse[:half, :half], inverse[half:, half:]
+    below, corner, mixed = matrix[half:, :half], matrix[half:, half:], inverse[half:, :half]
+
+    def eliminate(rows: slice) -> None:
+        dense.apply_triangle(first, below[rows], right=True, transpose=True)
+        mixed[rows] = below[rows]
+        dense.apply_triangle(first, mixed[rows], right=True)
+
+    def update(rows: slice) -> None:
+        if rows.start:
+            before, band = below[: rows.start], corner[rows, : rows.start]
+            dense.multiply(below[rows], before, band, transpose_b=True, alpha=-1, beta=1)
+        dense.gram(below[rows], corner[rows, rows], alpha=-1, beta=1)
+
+    if not factorize_and_invert(matrix[:half, :half], first, workers):
+        return False
+    matrix[:half, half:] = 0.0
+    workers.each(eliminate, tiles(len(below)))
+    workers.each(update, tiles(len(below)))
+    if not factorize_and_invert(corner, last, workers):
+        return False
+    workers.each(lambda x: dense.apply_triangle(last, mixed[:, x], alpha=-1), tiles(half))
+    return True
+
+
 def precision_rows(inverse: Matrix, rows: slice) -> Matrix:
     """Given L⁻¹, return these rows of (L L')⁻¹ as far as the end of their diagonal tile."""
     before, rest = slice(rows.start), slice(rows.stop, len(inverse))

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.estimator import Estimator
 from bayescore._core.memory import require_memory
+from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.scale import Moments
 from bayescore._core.scoring import each_block, new_inputs
@@ -212,9 +213,7 @@ class BaseGLM(Estimator):
                 X = self._scaled(X)
                 mean = self._level + X @ (self._corrected if corrected else self._point)
                 variance = latent_variances(X, self._factor)
-            for row, *_ in np.argwhere(~np.isfinite(variance))[:1]:
-                row += first + rows.start
-                raise ValueError(f"Row {row} of X is so large that it overflows.")
+            check_overflow(variance, first=first + rows.start, what="its prediction")
             parts[rows.start] = then(mean, variance)
 
         with workers(self.n_jobs) as pool:

@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.copies import without_copies
 from bayescore._core.estimator import Estimator
+from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.rows import Rows, check_inputs
 from bayescore._core.validation import check_choice, check_count, check_number
 from bayescore._core.workers import blocks, workers
 from bayescore.kernels import RBF, Kernel
+from bayescore.kernels._base import check_kernel
 from bayescore.kernels._start import Start
 from bayescore.linear._rvm_basis import Basis
 from bayescore.linear._rvm_learning import Learner
@@ -26,20 +29,6 @@ def merged(rows: Rows) -> Rows:
     table = np.column_stack([rows.X, rows.y]) + 0.0
     _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
     return replace(rows[first], weight=np.bincount(group.ravel(), rows.weight).astype(np.float64))
-
-
-def _without_copies(distinct: Rows) -> Rows:
-    """Merged rows counted at most once, unless most repeated inputs have differing targets too.
-
-    Readings that agree to the last bit would reward a model that interpolates them.
-    """
-    if distinct.weight.max() <= 1:
-        return distinct
-    _, site, n_targets = np.unique(distinct.X, axis=0, return_inverse=True, return_counts=True)
-    repeated = np.bincount(site.ravel(), distinct.weight) > 1
-    if np.mean(n_targets[repeated] > 1) > 0.5:
-        return distinct
-    return replace(distinct, weight=np.minimum(distinct.weight, 1.0))
 
 
 class BaseRVM(Estimator):
@@ -58,8 +47,7 @@ class BaseRVM(Estimator):
     verbose: bool
 
     def _check_options(self) -> None:
-        if not isinstance(self.kernel, Kernel | None):
-            raise ValueError(f"kernel must come from bayescore.kernels; got {self.kernel!r}.")
+        check_kernel(self.kernel)
         for name in ("optimize", "fit_intercept"):
             check_choice(name, getattr(self, name), (True, False))
         check_count("max_iter", self.max_iter)
@@ -74,11 +62,10 @@ class BaseRVM(Estimator):
         """
         points, first = np.unique(rows.X + 0.0, axis=0, return_index=True)
         distinct = merged(rows)
-        lessons = distinct if real_copies else _without_copies(distinct)
-        names = getattr(self, "feature_names_in_", None)
-        start = Start(distinct, 1.0, self.fit_intercept, None if names is None else list(names))
+        # With a function for each row, even one copy could reward interpolation.
+        lessons = distinct if real_copies else without_copies(distinct, harmless=0)
         # Only one width is scanned, so a few wild inputs must not set their column's share of it.
-        start = replace(start, trimmed=True)
+        start = replace(Start.of(self, distinct, 1.0), trimmed=True)
         kernel, slots = (RBF() if self.kernel is None else self.kernel)._resolve(start)
         with workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             learner = Learner(empty, self.fit_intercept, self.tol, self.max_iter, pool, progress)
@@ -162,9 +149,7 @@ class BaseRVM(Estimator):
 
         with workers(self.n_jobs) as pool:
             pool.each(fill, blocks(len(X), max(2**18 // width, 64)))
-        if not np.isfinite(result).all():
-            row = np.argwhere(~np.isfinite(result))[0, 0]
-            raise ValueError(f"Row {row} of X is so large that the kernel overflows.")
+        check_overflow(result)
         return result
 
     def _means(self, design: Matrix) -> Vector:

@@ -6,8 +6,9 @@ import numpy as np
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._native import dense
+from bayescore.linalg._tiled import inverse_factor
 from bayescore.linear._rvm_basis import Basis
-from bayescore.linear._rvm_sequential import Fit, inverse_root
+from bayescore.linear._rvm_sequential import Fit
 
 #: Targets have a variance of 1 here. Less noise than this would be fitted to rounding errors.
 LEAST_NOISE = 1e-8
@@ -58,7 +59,7 @@ class GaussianFit(Fit):
         rows = self.basis.rows
         precision = design.gram / noise
         precision.flat[:: len(variance) + 1] += 1 / variance
-        self.root = inverse_root(precision)
+        self.root = inverse_factor(precision)
         self.mean = self.root @ self._products.with_targets[self.active] @ self.root / noise
         self.residual = rows.y - self.mean @ design.values
         self._misfit = float(rows.weight @ self.residual**2)

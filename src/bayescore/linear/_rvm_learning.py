@@ -6,7 +6,7 @@ with different kernels are compared after a charge for each value that they have
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from bayescore._core.workers import Workers
 from bayescore.inference._ascent import maximize
 from bayescore.kernels import Kernel
 from bayescore.kernels._slot import Slot
+from bayescore.kernels._space import KernelSpace
 from bayescore.linear._rvm_basis import Basis
 from bayescore.linear._rvm_sequential import Climb, Fit, climb
 
@@ -34,37 +35,27 @@ def _merit(fit: Fit) -> float:
     return fit.value - 2 * _CHARGE * fit.n_vectors()
 
 
-class Space:
-    """Maps a point to a kernel. The point 0 is the start, and each axis moves some logarithms.
+class Axes:
+    """Directions in a kernel's space, with the start at 0. Each row of ``moves`` is one.
 
     If the length scales are ``tied``, axis 0 moves them all together.
     """
 
-    def __init__(self, kernel: Kernel, slots: list[Slot], *, tied: bool) -> None:
-        def joined(field: str) -> Vector:
-            return np.concatenate([np.empty(0), *(getattr(slot, field) for slot in slots)])
-
-        self._kernel, self._values = kernel, joined("value")
-        self._limits = np.stack([joined("low"), joined("high")])
-        # The weights' prior variances absorb a factor on the whole kernel.
-        sizes = kernel._sizes()
-        absorbed = np.repeat([*sizes], [*sizes.values()]) == "variance"
-        free = (self._limits[0] < self._limits[1]) & ~absorbed
-        lengths = free & np.array([s.role == "length" for s in slots for _ in s.value], bool)
-        self.tied = tied and bool(lengths.any())
-        moves = np.eye(len(free), dtype=bool)[free & ~lengths if self.tied else free]
-        moves = np.vstack([lengths, moves]) if self.tied else moves
-        self.axes = moves * joined("unit")
-        logs = np.log(np.clip([*self._limits, self._values], 1e-300, 1e300))
-        low, high = (logs[:2] - logs[2]) / joined("unit")
-        self.box = np.stack([(moves * low).min(1, initial=0), (moves * high).max(1, initial=0)])
+    def __init__(self, space: KernelSpace, *, tied: bool) -> None:
+        self._space, lengths = space, space.roles == "length"
+        self.tied, moves = tied and bool(lengths.any()), np.eye(len(lengths))
+        self.moves = np.vstack([lengths, moves[~lengths]]) if self.tied else moves
+        low, high = (self.moves * ends for ends in space.box - space.start)
+        self.box = np.stack([low.min(1, initial=0), high.max(1, initial=0)])
 
     def __len__(self) -> int:
-        return len(self.axes)
+        return len(self.moves)
 
     def at(self, point: Vector) -> Kernel:
-        values = self._values * np.exp(point @ self.axes)
-        return self._kernel._with_values(np.clip(values, *self._limits))
+        return self._space.shifted(point @ self.moves)
+
+    def slope(self, gradient: Vector) -> Vector:
+        return self.moves @ self._space.slope(gradient)
 
 
 @dataclass
@@ -98,15 +89,15 @@ class Learner:
                 break
         return _merit(fit)
 
-    def _scan(self, space: Space, rows: Rows) -> Vector:
+    def _scan(self, axes: Axes, rows: Rows) -> Vector:
         """The best multiple of the starting length scales, from wide to narrow."""
         pilot = rows[np.linspace(0, len(rows) - 1, min(len(rows), _PILOT_ROWS)).astype(np.intp)]
         points = np.unique(pilot.X, axis=0)
-        best, most = np.zeros(len(space)), -np.inf
-        for shift in np.unique(np.clip(np.log(_SCANNED_LENGTHS), *space.box[:, 0]))[::-1]:
-            point = shift * np.eye(len(space))[0]
+        best, most = np.zeros(len(axes)), -np.inf
+        for shift in np.unique(np.clip(np.log(_SCANNED_LENGTHS), *axes.box[:, 0]))[::-1]:
+            point = shift * np.eye(len(axes))[0]
             enough = most - 10 - 0.05 * pilot.weight.sum()
-            merit = self._try(self._basis(space.at(point), points, pilot), enough)
+            merit = self._try(self._basis(axes.at(point), points, pilot), enough)
             if merit > most + _ROUGH:
                 best, most = point, merit
             elif merit < enough:
@@ -114,7 +105,7 @@ class Learner:
         return best
 
     def _turn(
-        self, space: Space, point: Vector, curvature: Matrix | None, fit: Fit
+        self, axes: Axes, point: Vector, curvature: Matrix | None, fit: Fit
     ) -> tuple[Vector, Matrix | None, Fit]:
         """Move the kernel under the present relevance vectors, and then choose them again."""
         basis = fit.basis
@@ -127,7 +118,7 @@ class Learner:
         def objective(trial: Vector) -> tuple[float, Callable[[], Vector]]:
             nonlocal best
             try:
-                few = self._basis(space.at(trial), points, basis.rows)
+                few = self._basis(axes.at(trial), points, basis.rows)
                 start = best.rebased(few, best.active) if best else fit.rebased(few, active)
             except (np.linalg.LinAlgError, OverflowError):
                 return -np.inf, lambda: np.full_like(trial, np.nan)
@@ -136,14 +127,14 @@ class Learner:
             def differentiate() -> Vector:
                 nonlocal best
                 best = settled  # only a point that is accepted is asked for its gradient
-                return space.axes @ settled.gradient()
+                return axes.slope(settled.gradient())
 
             return settled.value, differentiate
 
         ascent = maximize(
             objective,
             point,
-            space.box,
+            axes.box,
             tolerance=10 * _ROUGH,
             max_iter=_STEPS_A_TURN,
             curvature=curvature,
@@ -158,11 +149,11 @@ class Learner:
             return point, curvature, fit
         return ascent.point, ascent.curvature, self._climb(start, _ROUGH).fit
 
-    def _take_turns(self, space: Space, point: Vector, fit: Fit) -> tuple[Vector, Fit, bool]:
+    def _take_turns(self, axes: Axes, point: Vector, fit: Fit) -> tuple[Vector, Fit, bool]:
         """Take turns while they pay. The last result is whether they ceased to."""
         curvature = None
         for _ in range(self.max_iter):
-            moved, curvature, turned = self._turn(space, point, curvature, fit)
+            moved, curvature, turned = self._turn(axes, point, curvature, fit)
             if (gain := _merit(turned) - _merit(fit)) > 0:
                 point, fit = moved, turned
             if gain < _WORTH_A_TURN:
@@ -171,7 +162,13 @@ class Learner:
 
     def learn(self, kernel: Kernel, slots: list[Slot], points: Matrix, rows: Rows) -> Climb:
         """Learn the kernel with one width, and then free its length scales if that pays."""
-        tied, free = Space(kernel, slots, tied=True), Space(kernel, slots, tied=False)
+        # The weights' prior variances absorb a factor on the whole kernel.
+        held = [
+            replace(slot, low=slot.value, high=slot.value) if name == "variance" else slot
+            for name, slot in zip(kernel._sizes(), slots, strict=True)
+        ]
+        space = KernelSpace(kernel, held)
+        tied, free = Axes(space, tied=True), Axes(space, tied=False)
         if not len(free):
             return self.fit(kernel, points, rows)
         self.progress.stage("learning the width")
@@ -180,7 +177,7 @@ class Learner:
         point, fit, settled = self._take_turns(tied, point, fit)
         if n_extra := len(free) - len(tied):
             self.progress.stage("learning each length scale")
-            start = np.clip(free.axes @ (point @ tied.axes) / (free.axes**2).sum(1), *free.box)
+            start = np.clip(point @ tied.moves, *free.box)
             _, freed, also_settled = self._take_turns(free, start, fit)
             if _merit(freed) > _merit(fit) + _CHARGE * n_extra:
                 fit, settled = freed, also_settled

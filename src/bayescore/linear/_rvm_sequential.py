@@ -80,14 +80,6 @@ class Fit(ABC):
         return int(np.count_nonzero(self.active % len(self.basis)))
 
 
-def inverse_root(precision: Matrix) -> Matrix:
-    """The inverse of a matrix's Cholesky factor. The matrix is used up."""
-    if not dense.factorize(precision):
-        raise np.linalg.LinAlgError("The posterior precision is not positive definite.")
-    dense.invert_triangle(precision)
-    return np.tril(precision)
-
-
 class _Round:
     """Every candidate's standing against one fit, in the terms of the native module."""
 

@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from bayescore._core.arrays import Vector
 from bayescore._core.rows import Rows
 
-_HARMLESS_SHARE = 0.01
-
 
 def _mixed(keys: NDArray[np.uint64], column: Vector) -> NDArray[np.uint64]:
     """Fold a column into a hash of each row: sorting hashes is far faster than sorting rows."""
@@ -23,18 +21,19 @@ def _mixed(keys: NDArray[np.uint64], column: Vector) -> NDArray[np.uint64]:
     return keys
 
 
-def without_copies(rows: Rows) -> Rows:
+def without_copies(rows: Rows, harmless: float = 0.01) -> Rows:
     """Each distinct row counted at most once, or ``rows`` itself if its copies do no harm.
 
-    They do none if they are few, or if repeated inputs have differing targets too, which shows
-    them to be real repeats: most of them, or a few where the targets are counts or rounded.
+    They do none if they are at most the ``harmless`` share of the rows, or if repeated inputs have
+    differing targets too, which shows them to be real repeats: most of them, or a few where the
+    targets are counts or rounded.
     """
     inputs = np.zeros(len(rows), np.uint64)
     for column in rows.X.T:
         inputs = _mixed(inputs, column)
     _, first, group = np.unique(_mixed(inputs, rows.y), return_index=True, return_inverse=True)
     counts = np.bincount(group, rows.weight)
-    if np.maximum(counts - 1, 0).sum() <= _HARMLESS_SHARE * len(counts):
+    if np.maximum(counts - 1, 0).sum() <= harmless * len(counts):
         return rows
     _, site, n_targets = np.unique(inputs[first], return_inverse=True, return_counts=True)
     repeated = np.bincount(site, counts) > 1
