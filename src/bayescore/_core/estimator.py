@@ -74,14 +74,14 @@ def all_or_nothing(
         raise
 
 
-def warn_unless_converged(estimator: Any, objective: str = "the evidence") -> None:
-    """For a public method to call itself, so that the warning points at the user's line."""
+def warn_unless_converged(estimator: Any, objective: str = "the evidence", depth: int = 0) -> None:
+    """``depth`` counts the calls from the public method, so the warning is at the user's line."""
     if not estimator.converged_:
         warnings.warn(
             f"{type(estimator).__name__} stopped before {objective} settled to "
             f"tol={estimator.tol}. Raise max_iter (now {estimator.max_iter}) or tol.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=3 + depth,
         )
 
 

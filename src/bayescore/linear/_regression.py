@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.estimator import Estimator, all_or_nothing
+from bayescore._core.estimator import Estimator, all_or_nothing, warn_unless_converged
 from bayescore._core.memory import require_memory
+from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.scoring import any_stored, each_block, long_parts, r_squared, weighted_sum
 from bayescore._core.source import Values, fingerprint, open_amounts
@@ -258,13 +258,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
             )
 
     def _warn(self) -> None:
-        if not self.converged_:
-            warnings.warn(
-                f"{type(self).__name__} stopped before the evidence settled to tol={self.tol}. "
-                f"Raise max_iter (now {self.max_iter}) or tol.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+        warn_unless_converged(self, depth=2)
         kept, n_rows = np.count_nonzero(self.coef_, axis=-1).max(), self._statistics.weight
         learned = self.noise_variance is None
         if self.prior == "ard" and learned and kept > max(FEW_COLUMNS, n_rows / 2):
@@ -323,10 +317,7 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
         else:
             with workers(self.n_jobs) as pool:
                 each_block(fill, X, max(BLOCK_CELLS // 4 // len(coef), 16), pool)
-        for result in (means, variances):
-            if not np.isfinite(result).all():
-                row = first + np.argwhere(~np.isfinite(result))[0, 0]
-                raise ValueError(f"Row {row} of X is so large that its prediction overflows.")
+        check_overflow(means, variances, first=first, what="its prediction")
         return means, variances
 
     def _distribution(self, means: Vector, variances: Vector) -> Predictive:
