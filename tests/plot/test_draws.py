@@ -78,6 +78,13 @@ def test_stuck_and_badly_scaled_values_are_drawn(function):
         assert axes[1].get_title("right") == "never moved"
 
 
+def test_tick_labels_add_up_to_values_near_a_large_offset(ax):
+    plot.traces(Trace(1.7e9 + 1e-3 * np.array([[-4.5, 0, 1, 4.5]])), ax=ax)
+    labels = [float(label.get_text().replace("−", "-")) for label in ax.get_yticklabels()]
+    offset = float(ax.yaxis.get_major_formatter().get_offset())
+    assert_allclose(offset + np.array(labels), ax.get_yticks(), rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [

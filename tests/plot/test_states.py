@@ -60,7 +60,8 @@ def test_a_million_rows_keep_their_extremes_and_each_states_share(ax):
     assert n_vertices(ax) < 10_000
     assert ax.dataLim.intervaly.tolist() == [rows.min(), 40]
     left, right, heights = boxes(ax, 1)
-    assert (right - left) @ heights == pytest.approx(MODEL.predict(rows).sum())
+    shares = heights / (heights + boxes(ax, 0)[2])
+    assert (right - left) @ shares == pytest.approx(MODEL.predict(rows).sum())
 
 
 def smoothed_walk(y, gain, noise):
@@ -116,7 +117,7 @@ def test_the_slope_of_a_fixed_trend_is_that_of_least_squares(ax):
         ({"times": np.arange(200) % 100, "lengths": [100, 100]}, "one sequence at a time"),
         ({"times": np.r_[["NaT"], ["2020"] * 199].astype("M8[D]")}, "times has NaN at row 0"),
         ({"times": [1, 2]}, "each of the 200 rows"),
-        ({"lengths": [5]}, "lengths must sum"),
+        ({"lengths": [5]}, "add up to 5"),
         ({"column": 1}, "column has 1"),
         ({"state": 0}, "state is for state-space"),
     ],

@@ -77,11 +77,19 @@ def legend(ax: Axes, *, above: bool = False) -> None:
         return
     place: dict[str, Any] = {"loc": "best", "edgecolor": "0.9"}
     if above:
-        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 5, "frameon": False}
+        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 5, "frameon": False}
         place |= {"borderaxespad": 0.1, "columnspacing": 1.2}
     for handle in ax.legend(fontsize="small", handlelength=1.5, **place).legend_handles:
         if isinstance(handle, library("collections").PathCollection):
             handle.set(sizes=[18], alpha=1)
+
+
+def mend_offsets(ax: Axes) -> None:
+    """matplotlib prints ten digits of the ticks' offset, but may choose one that has more."""
+    for axis in (ax.xaxis, ax.yaxis):
+        (low, high), formatter = axis.get_view_interval(), axis.get_major_formatter()
+        if abs(high - low) < 1e-8 * abs(low) and hasattr(formatter, "set_useOffset"):
+            formatter.set_useOffset(float(f"{low:.9g}"))
 
 
 def shown_rows(n_rows: int, most: int = MOST_POINTS) -> Indices:

@@ -96,6 +96,7 @@ def traces(trace: Trace, names: Names = None, *, ax: Any = None) -> np.ndarray:
             marked = steps[diverged[canvas.shown_rows(len(diverged), canvas.MOST_STEPS)]]
             canvas.rug(each, marked, color="black", markeredgewidth=1.2, label="divergence")
         each.margins(x=0, y=0.1)
+        canvas.mend_offsets(each)
         _title(each, name, draws)
     return axes
 
@@ -202,6 +203,8 @@ def pairs(trace: Trace, names: Names = None, *, ax: Any = None) -> np.ndarray:
         last = i == count - 1
         each.set(xlim=limits[j], xlabel=labels[j] if last else "")
         each.tick_params(labelbottom=last, labelleft=not j, labelsize="small")
+        each.tick_params("x", labelrotation=30)
+        canvas.mend_offsets(each)
         for axis, shown in ((each.xaxis, last), (each.yaxis, not j)):
             axis.get_offset_text().set(visible=shown, fontsize="small")
     return axes

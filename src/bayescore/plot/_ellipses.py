@@ -101,5 +101,6 @@ def ellipses(
         ax.plot(*centre, "X", color=colour, markersize=9, markeredgecolor="white")
     ax.set_xlabel(inputs.column_name(pair[0], n_columns, names))
     ax.set_ylabel(inputs.column_name(pair[1], n_columns, names))
+    canvas.mend_offsets(ax)
     canvas.legend(ax)
     return ax

@@ -200,5 +200,6 @@ def predictive(
     axis.label_x(ax)
     ax.set_ylabel(values.name + ("\n(other inputs at their medians)" if sliced else ""))
     ax.margins(x=0.01, y=0.07)
+    canvas.mend_offsets(ax)
     canvas.legend(ax)
     return ax

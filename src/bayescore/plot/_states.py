@@ -15,6 +15,7 @@ from bayescore.selection._scores import sequence_lengths
 
 _MOST_RUNS = 500  # narrower stripes would be lost between pixels
 _POOLS = 200
+_STRIP = 0.2  # of the height
 
 
 def _axis(X: Any, times: Any, firsts: Indices, n_rows: int) -> inputs.Column:
@@ -40,19 +41,22 @@ def _edges(x: Vector) -> Vector:
 
 
 def _shade(ax: Axes, x: Vector, path: Indices, n_states: int) -> None:
-    """A stripe for each run of one state. Too many are pooled, and share a stripe's height."""
+    """A stripe for each run of one state. Too many are pooled in a strip under the series."""
     starts = np.r_[0, np.flatnonzero(np.diff(path)) + 1]
+    height, alpha = 1.0, 0.3
     if len(starts) > _MOST_RUNS:
-        starts = np.arange(_POOLS) * len(path) // _POOLS
+        starts, height, alpha = np.arange(_POOLS) * len(path) // _POOLS, _STRIP, 0.7
+        low, high = ax.get_ylim()
+        ax.set_ylim(high - (high - low) / (1 - _STRIP), high)
     cuts = np.r_[starts, len(path)]
     edges, bottom = _edges(x)[cuts], np.zeros(len(starts))
     for state, colour in enumerate(canvas.colours(n_states)):
-        top = bottom + np.add.reduceat(path == state, starts) / np.diff(cuts)
+        top = bottom + height * np.add.reduceat(path == state, starts) / np.diff(cuts)
         corners = [(edges[:-1], bottom), (edges[1:], bottom), (edges[1:], top), (edges[:-1], top)]
         boxes = np.transpose(corners, (2, 0, 1))[top > bottom]
         bottom = top
         if len(boxes):
-            style = {"facecolors": colour, "alpha": 0.3, "linewidths": 0, "antialiased": False}
+            style = {"facecolors": colour, "alpha": alpha, "linewidths": 0, "antialiased": False}
             stripes = canvas.library("collections").PolyCollection(
                 boxes, transform=ax.get_xaxis_transform(), label=f"state {state}", **style
             )
@@ -150,9 +154,9 @@ def states(
             raise ValueError("state is for state-space models. An HMM's states are all drawn.")
         path = model.predict(X, **options)
         ax = canvas.single(ax, (7.5, 3.2))
-        _shade(ax, x, path, len(model.transmat_))
         width = float(np.clip(15 / np.sqrt(n_rows), 0.5, 1.2))
         canvas.curve(ax, x, series.values, color=canvas.DATA_COLOUR, linewidth=width)
+        _shade(ax, x, path, len(model.transmat_))
         ax.set_ylabel(series.name)
     else:
         if state is None and not (hasattr(model, "decompose") or hasattr(model, "impute")):
@@ -176,5 +180,6 @@ def states(
     axis.label_x(ax)
     if edges[0] < edges[-1]:
         ax.set_xlim(edges[0], edges[-1])
+    canvas.mend_offsets(ax)
     canvas.legend(ax, above=True)
     return ax
