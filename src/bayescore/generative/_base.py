@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, extend_docstring, warn_unless_converged
 from bayescore._core.labels import check_class_prior
+from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.scoring import total_of_rows
 from bayescore._core.validation import (
@@ -252,9 +253,7 @@ class GenerativeClassifier(Classifier):
         def predict(rows: slice) -> np.ndarray:
             with np.errstate(over="ignore", invalid="ignore"):
                 logs = joint_logs(groups, densities, classes, rows)
-            if not np.isfinite(logs).all():
-                row = rows.start + np.argwhere(~np.isfinite(logs))[0, 0]
-                raise ValueError(f"Row {row} of X is so large that its density overflows.")
+            check_overflow(logs, first=rows.start, what="its density")
             return finish(logs)
 
         with workers(self.n_jobs) as pool:
