@@ -60,9 +60,9 @@ def ceiling(
         return None
     # On its own axes the quadratic form has no cross terms.
     weights, axes = np.linalg.eigh(quartic)
-    cubic = cubic.reshape(size, size, size)
+    turned: np.ndarray = cubic.reshape(size, size, size)
     for _ in range(3):
-        cubic = np.tensordot(cubic, axes, (0, 0))
+        turned = np.tensordot(turned, axes, (0, 0))
     return glm.Ceiling(
-        centre, axes.T @ root, height + margin, slope @ axes, cubic, weights + margin
+        centre, axes.T @ root, height + margin, slope @ axes, turned, weights + margin
     )

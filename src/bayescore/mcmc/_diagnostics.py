@@ -76,7 +76,8 @@ def rhat(draws: Matrix) -> float:
     """The larger of the rank-normalised split R-hat of the draws and of their folded values."""
     if draws.shape[1] < 4:
         return np.nan
-    return _rhat(halves := _halves(draws), *_normal_scores(halves))
+    halves = _halves(draws)
+    return _rhat(halves, *_normal_scores(halves))
 
 
 def _effective_size(draws: Matrix) -> float:

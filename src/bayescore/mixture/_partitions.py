@@ -13,9 +13,9 @@ from bayescore._core.workers import count_workers
 from bayescore._native import partitions
 from bayescore.inference._resampling import resample
 from bayescore.inference._starts import cluster, standardised
-from bayescore.mcmc._chains import Arrays, Chain
+from bayescore.mcmc._chains import Chain
 from bayescore.mcmc._checkpoints import Job
-from bayescore.mcmc._names import Layout, as_bounds
+from bayescore.mcmc._names import Arrays, Layout, as_bounds
 from bayescore.mcmc._pace import Pace
 from bayescore.mcmc._run import run_chains
 
