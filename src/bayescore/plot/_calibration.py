@@ -43,7 +43,8 @@ def _reliability(ax: Axes, forecasts: Vector, outcomes: Vector, n_bins: int, lab
         for k, n in zip(hits, rows, strict=True)
     ]
     colour = canvas.next_colour(ax)
-    ax.vlines(sums / rows, *np.transpose(ends), colors=colour, linewidths=1, alpha=0.6)
+    low, high = np.transpose(ends)
+    ax.vlines(sums / rows, low, high, colors=colour, linewidths=1, alpha=0.6)
     ax.plot(sums / rows, hits / rows, "o-", color=colour, markersize=4, label=label, gid="model")
 
 

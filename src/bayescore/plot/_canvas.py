@@ -112,7 +112,7 @@ def dots(ax: Axes, x: Vector, y: Vector, *, among: int = 0, **style: Any) -> Non
 def rug(ax: Axes, values: Vector, *, axis: str = "x", **style: Any) -> None:
     """Ticks along the bottom edge, or for ``axis="y"`` the left one."""
     edge = np.full(len(values), 0.02)
-    style = {"linestyle": "none", "markersize": 7, "markeredgewidth": 0.7} | style
+    style = {"linestyle": "none", "markersize": 7, "markeredgewidth": 0.7, **style}
     if axis == "x":
         ax.plot(values, edge, marker="|", transform=ax.get_xaxis_transform(), **style)
     else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.validation import check_count
 from bayescore.mcmc import Trace
 from bayescore.mcmc import _diagnostics as diagnostics
@@ -147,7 +147,7 @@ def ranks(trace: Trace, names: Names = None, *, n_bins: int = 20, ax: Any = None
     return axes
 
 
-def _histogram(values: Vector) -> tuple[Vector, Vector]:
+def _histogram(values: Vector) -> tuple[Indices, Vector]:
     """Counts and edges, with a bin for each whole number if the values are a few of those."""
     low, span = values.min(), np.ptp(values)
     if span <= 2 * _BINS and (values == np.rint(values)).all():
@@ -197,8 +197,8 @@ def pairs(trace: Trace, names: Names = None, *, ax: Any = None) -> np.ndarray:
         else:
             canvas.dots(each, columns[j][sound], columns[i][sound], color="C0", alpha=0.3)
             if len(failed):
-                style = {"color": "red", "s": 8, "alpha": 0.9, "label": "divergence"}
-                canvas.dots(each, columns[j][failed], columns[i][failed], **style)
+                style: dict[str, Any] = {"color": "red", "s": 8, "label": "divergence"}
+                canvas.dots(each, columns[j][failed], columns[i][failed], alpha=0.9, **style)
             each.set(ylim=limits[i], ylabel="" if j else labels[i])
         last = i == count - 1
         each.set(xlim=limits[j], xlabel=labels[j] if last else "")

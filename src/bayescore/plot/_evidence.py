@@ -37,8 +37,8 @@ def evidence(models: Comparison | Mapping[Any, Any], *, ax: "Axes | None" = None
     for kind in dict.fromkeys(kinds[finite].tolist()):
         own, colour = finite & (kinds == kind), canvas.next_colour(ax)
         known = kind == "exact" or "bound" in kind or errors[own].any()
-        style = {"color": colour, "markerfacecolor": colour if known else "none", "gid": "model"}
-        ax.plot(factors[own], rows[own], ">" if "bound" in kind else "o", label=kind, **style)
+        marker, face = ">" if "bound" in kind else "o", colour if known else "none"
+        ax.plot(factors[own], rows[own], marker, color=colour, mfc=face, label=kind, gid="model")
         if (own := own & (errors > 0)).any():
             bars: dict[str, Any] = {"fmt": "none", "ecolor": colour, "capsize": 4}
             ax.errorbar(factors[own], rows[own], xerr=2 * errors[own], **bars)

@@ -188,8 +188,8 @@ def predictive(
     ax.plot(along, finite, color=colour, linewidth=1.2, label="mean", gid="model")
     for k, (each, ends) in enumerate(zip(levels, bands, strict=True)):
         label = f"{canvas.percent(each)} interval"
-        style = {"color": colour, "alpha": min(0.22 + 0.1 * k, 0.5), "linewidth": 0}
-        ax.fill_between(along, *ends, label=label, **style)
+        alpha = min(0.22 + 0.1 * k, 0.5)
+        ax.fill_between(along, *ends, color=colour, alpha=alpha, linewidth=0, label=label)
     label = f"{len(active):,} {active_name}"
     if active_rows is not None and len(active) <= _MOST_RINGS and len(seen):
         rings = np.intersect1d(active_rows, seen)
