@@ -12,7 +12,7 @@ from hmm_cases import fit_steps
 from oracles import log
 
 # Long enough for Viterbi to cut, and to end inside a chunk and on its edge.
-LENGTHS = [700, 1, 2, 255, 513, 29]
+LENGTHS = [800, 1, 2, 155, 513, 29]
 ENDS = np.cumsum(LENGTHS)
 
 
@@ -67,7 +67,7 @@ def make(kind, shape, n):
         return CategoricalHMM.from_parameters(**chain, emissionprob=chances), X, table
     means, sds = 1e6 + generator.normal(0, 2, (n, 5)), generator.uniform(0.7, 1.3, (n, 5))
     X = generator.normal(means[states], sds[states])
-    X[900:1000:7, 1], X[950], X[1480], X[800] = np.nan, np.nan, X[1480] + 40, X[800] - 12
+    X[900:1000:7, 1], X[950], X[1480], X[810] = np.nan, np.nan, X[1480] + 40, X[810] - 12
     table = np.nansum(stats.norm.logpdf(X[:, None], means, sds), axis=2)
     return GaussianHMM.from_parameters(**chain, means=means, covars=sds**2), X, table
 
@@ -78,7 +78,7 @@ cases = pytest.mark.parametrize(
         (kind, shape, n)
         for kind in ["Gaussians", "symbols"]
         for shape in ["sticky", "restless", "left to right", "apart"]
-        for n in ([2, 3, 4, 7, 16, 21] if shape == "sticky" else [2, 4, 13])
+        for n in ([2, 3, 4, 7, 16, 37] if shape == "sticky" else [2, 4, 33])
     ],
 )
 
@@ -120,19 +120,19 @@ def test_a_step_of_baum_welch_is_that_of_the_recursions_in_logs(kind, shape, n, 
     assert_allclose((model.covars_ * mass)[used], scatter[used], rtol=1e-8)
 
 
-@pytest.mark.parametrize("n", [2, 4, 12, 24, 260])
+@pytest.mark.parametrize("n", [2, 4, 16, 40, 260])
 def test_exact_ties_go_to_the_lower_state(n):
     # Twin states have the same moves and the same evidence, so their scores have the same bits.
     generator = np.random.default_rng(n)
     half = transitions("sticky", n // 2, generator)
     matrix, start = np.tile(half / 2, (2, 2)), np.full(n, 1 / n)
-    table = 8 * generator.normal(size=(600, n // 2))
+    table = 8 * generator.normal(size=(800, n // 2))
     assert_array_equal(
         viterbi(start, matrix, np.tile(table, 2)).states, best_path(start[::2], half, table)[1]
     )
 
 
-@pytest.mark.parametrize("n", [12, 260])
+@pytest.mark.parametrize("n", [32, 260])
 @pytest.mark.parametrize("leader", [0, -1])
 def test_a_tie_between_staying_and_following_the_leader_goes_to_the_lower_state(n, leader):
     matrix = np.full((n, n), 1 / 1024)  # rows then sum to exactly one, and are left as they are
@@ -151,7 +151,7 @@ def test_means_that_start_far_from_the_data_lose_no_digits():
 
 
 @pytest.mark.parametrize("n", [2, 4, 13])
-@pytest.mark.parametrize("row", [0, 300, 600, 699, 950, 1499])
+@pytest.mark.parametrize("row", [0, 300, 600, 799, 950, 1499])
 @pytest.mark.parametrize("kind", ["Gaussians", "symbols"])
 def test_a_pass_that_checks_for_itself_names_an_infinity(kind, row, n):
     model, X, _ = make(kind, "sticky", n)

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial, reduce
 from numbers import Integral
 from typing import Any, TypeVar
@@ -259,12 +259,15 @@ class Workers:
 
 
 @contextmanager
-def workers(n_jobs: int | None) -> Iterator[Workers]:
-    """Threads for one call, with BLAS held to one. None outlives the call, so fork is safe."""
+def workers(n_jobs: int | None, *, blas: bool = True) -> Iterator[Workers]:
+    """Threads for one call, with BLAS held to one. None outlives the call, so fork is safe.
+
+    A short call that uses no ``blas`` may say so, as holding it takes a tenth of a millisecond.
+    """
     count = count_workers(n_jobs)
     pool = ThreadPoolExecutor(count, "bayescore") if count > 1 else None
     team = Workers(count, pool)
-    with _single_threaded_blas:
+    with _single_threaded_blas if blas else nullcontext():
         try:
             yield team
         finally:

@@ -6,13 +6,26 @@
 
 PRIMITIVE double vfirst(vec a) { double x; memcpy(&x, &a, sizeof x); return x; }
 
+/* The compiler takes these as they stand. It would otherwise fuse the wrong product of a sum, and
+ * turn loads of single lanes into shuffles, which compete with the arithmetic. */
+PRIMITIVE vec vsettled(vec a) {
+#if LANES == 4
+    __asm__("" : "+x"(a));
+#endif
+    return a;
+}
+
+PRIMITIVE void vspill(double *p, vec a) {
+    vstore(p, a);
+#if LANES == 4
+    __asm__("" : "+m"(*(double(*)[LANES])p));
+#endif
+}
+
 /* Lane j takes lane j ^ k. */
 PRIMITIVE vec vswap(vec a, int k) {
 #if LANES == 4
-    if (k & 2) {
-        a = _mm256_permute2f128_pd(a, a, 1);
-        __asm__("" : "+x"(a)); /* as in vlane */
-    }
+    if (k & 2) a = vsettled(_mm256_permute2f128_pd(a, a, 1));
     return k & 1 ? (vec)_mm256_permute_pd(a, 5) : a;
 #elif LANES == 2
     return k & 1 ? (vec){a[1], a[0]} : a;

@@ -15,8 +15,8 @@ from scipy.linalg.cython_blas cimport dgemm
 
 from bayescore._native.chain_max cimport STRETCH, Glide, Leader, _glide, _maximize, _trace_back
 from bayescore._native.chain_rows cimport (
-    CHUNK, LEAST_TRANSITION, NARROW, Evidence, Tables, Total, _banded, _copy, _exponentiate,
-    _prepare, _prepare_gaussians, flag,
+    BAND, CHUNK, LEAST_TRANSITION, NARROW, Evidence, Tables, Total, _banded, _copy,
+    _exponentiate, _prepare, _prepare_gaussians, flag,
 )
 from bayescore._native.chain_sum cimport _filter, _normalise, _sample, _smooth
 from bayescore._native.families_diagonal cimport _accumulate, _diagonal_sums, _has_gaps
@@ -25,7 +25,7 @@ from bayescore._native.simd cimport LANES, vload
 
 cdef enum:
     PIECE = 16384  # rows × width of whole sequences that are taken together
-    FOLLOWED = 12  # the width from which Viterbi's steps look for a leader
+    FOLLOWED = 32  # the width from which a leader saves more than its mispredicted branches cost
     TALLIES = 4  # narrow rows take turns at these, as each sum in memory waits on the last
 
 # Row t's log likelihoods are table[t], or table[index[t]], or those of the Gaussians at table[t].
@@ -50,10 +50,11 @@ cdef inline Source _later(Source source, Py_ssize_t rows) noexcept nogil:
     return source
 
 
-cdef inline Tables _narrow(const Tables* c) noexcept nogil:
-    cdef Tables narrow = c[0]
-    narrow.width = NARROW
-    return narrow
+cdef inline Tables _of_width(const Tables* c, Py_ssize_t width) noexcept nogil:
+    """A copy whose width the compiler knows."""
+    cdef Tables known = c[0]
+    known.width = width
+    return known
 
 
 def _aligned(rows, width):
@@ -198,7 +199,7 @@ cdef class Sweep:
     ) noexcept nogil:
         """Return the first impossible row, or ``count``, or -1 if the index leaves the table."""
         cdef const Tables* c = &self.chain.tables
-        cdef Tables narrow = _narrow(c)
+        cdef Tables narrow = _of_width(c, NARROW), band = _of_width(c, BAND)
         cdef Py_ssize_t outside = 0, t
         if source.index:
             for t in range(count):
@@ -209,6 +210,8 @@ cdef class Sweep:
                 _prepare(c, source.table, source.kinds, best, &self.evidence)
         if c.width == NARROW:
             return _forward(self, &narrow, source, self.evidence, count, carry, best, total)
+        if c.width == BAND:
+            return _forward(self, &band, source, self.evidence, count, carry, best, total)
         return _forward(self, c, source, self.evidence, count, carry, best, total)
 
     cdef void _retreat(
@@ -216,11 +219,13 @@ cdef class Sweep:
     ) noexcept nogil:
         """Smooth a chunk of rows from t on. The row after it is in ``scratch[2]``."""
         cdef const Tables* c = &self.chain.tables
-        cdef Tables narrow = _narrow(c)
+        cdef Tables narrow = _of_width(c, NARROW), band = _of_width(c, BAND)
         cdef int width = c.width
         cdef double one = 1.0
         if width == NARROW:
             _backward(self, &narrow, t, size, out, stride, counts)
+        elif width == BAND:
+            _backward(self, &band, t, size, out, stride, counts)
         else:
             _backward(self, c, t, size, out, stride, counts)
         if width > LANES:
@@ -237,9 +242,7 @@ cdef class Sweep:
         cdef Py_ssize_t width = c.width, i, j
         for i in range(c.states):
             for j in range(c.states):
-                counts[i, j] += (
-                    c.inward[j * width + i] * self.pairs[i ^ j if width == LANES else i, j]
-                )
+                counts[i, j] += c.inward[j * width + i] * self.pairs[i, j]
 
     def forward(
         self, Chain chain not None, const double[:, ::1] table not None,

@@ -3,9 +3,9 @@
 # Where a row is one vector, the forward pass has time to spare, and packs the row's pointers in a
 # byte. Otherwise it keeps the scores, from which the one pointer that is needed is found later.
 #
-# Such narrow steps mostly wait on each other, so a *glide* cuts a long stretch in two and takes a
-# step of each half in turn. The second half begins a margin early, from a guess. It is kept only if
-# its scores at the cut prove to be those of the first half, but for a constant.
+# Such narrow steps mostly wait on each other, so a *glide* cuts a long stretch into parts and takes
+# a step of each in turn. A part begins a margin early, from a guess. It is kept only if its scores
+# at the cut prove to be those of the part before, but for a constant.
 #
 # Most steps of a wide chain need few sources. Against a *leader* b, state i can win a state other
 # than itself only if score[i] + the largest log A[i, j] - log A[b, j] reaches score[b]. A step
@@ -16,7 +16,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memchr
 
 from bayescore._native.chain_rows cimport (
-    SOURCES, Evidence, Tables, Total, _add, _copy, _padded, _product, flag, prefetch,
+    SOURCES, Evidence, Tables, Total, _add, _copy, _padded, _product, flag, prefetch, vspill,
 )
 from bayescore._native.simd cimport (
     ALL_LANES, LANES, vec, vlane, vlargest, vless, vload, vmax, vsplat, vstore,
@@ -25,7 +25,8 @@ from bayescore._native.simd cimport (
 cdef enum:
     LOWEST_SCORE = -256  # scores are lifted back to zero, where floats tell close paths apart
     LONGEST_PAUSE = 255
-    STRETCH = 16384  # the most rows that are cut in two
+    STRETCH = 16384  # the most rows that are cut
+    PARTS = 4
     MARGIN = 128  # the rows before a cut in which its far side forgets where it began
 
 # What a glide reads: the values and the parameters of diagonal Gaussians, or prepared evidence.
@@ -42,14 +43,26 @@ cdef struct Leader:
     Py_ssize_t pause, wait  # full products to take, after steps that had too many rivals
 
 
-cdef inline vec _lane_step(vec score, const double* matrix, flag* pointers) noexcept nogil:
-    """Bits j and 4 + j of ``pointers`` become the low and high bits of state j's best source."""
-    cdef vec a = vload(matrix) + vlane(score, 0), b = vload(matrix + LANES) + vlane(score, 1)
+cdef inline vec _lane_step(
+    vec score, const double* matrix, bint busy, flag* pointers,
+) noexcept nogil:
+    """Bits j and 4 + j of ``pointers`` become the low and high bits of state j's best source.
+
+    If other steps keep the processor ``busy``, lanes come through memory: later, but for less work.
+    """
+    cdef double spilled[LANES]
+    cdef vec lanes[4]
+    cdef int i
+    if busy:
+        vspill(spilled, score)
+    for i in range(LANES):
+        lanes[i] = vsplat(spilled[i]) if busy else vlane(score, i)
+    cdef vec a = vload(matrix) + lanes[0], b = vload(matrix + LANES) + lanes[1]
     cdef vec top = vmax(a, b)
     cdef int low = vless(a, b), high = 0
     if LANES == 4:
-        a = vload(matrix + 2 * LANES) + vlane(score, 2)
-        b = vload(matrix + 3 * LANES) + vlane(score, 3)
+        a = vload(matrix + 2 * LANES) + lanes[2]
+        b = vload(matrix + 3 * LANES) + lanes[3]
         high = vless(top, vmax(a, b))
         low = (low & ~high) | (vless(a, b) & high)
         top = vmax(vmax(a, b), top)
@@ -62,11 +75,11 @@ cdef inline Py_ssize_t _lane_steps(
     vec* ahead, double* gained,  # in and out: the scores before the row, and what was taken off
     flag* pointers,
 ) noexcept nogil:
-    """Rows from t on, and if ``n`` is 2 those ``apart`` further on. Return where it stopped."""
+    """Rows from t on, in ``n`` parts that lie ``apart``. Return where the first stopped."""
     cdef const double* matrix = c.log_forward
     cdef const double* p = g.gaussians
     cdef vec constants = vsplat(0.0), z
-    cdef vec score[2]
+    cdef vec score[PARTS]
     cdef double peak = 0.0, lift
     cdef Py_ssize_t first = t, columns = g.columns, d
     cdef int k
@@ -99,7 +112,7 @@ cdef inline Py_ssize_t _lane_steps(
         if stuck:
             break
         for k in range(n):
-            ahead[k] = _lane_step(score[k], matrix, pointers + t + k * apart)
+            ahead[k] = _lane_step(score[k], matrix, n > 1, pointers + t + k * apart)
             if not gaussian:
                 gained[k] += g.e.shifts[g.e.index[t + k * apart]]
         t += 1
@@ -122,25 +135,29 @@ cdef inline Py_ssize_t _glide(
 ) noexcept nogil:
     """Return the row that it stopped at: a sequence's last, or one with a gap or an outlier."""
     cdef const flag* found
-    cdef Py_ssize_t stop = t, apart, cut
-    cdef vec ahead[2]
-    cdef vec guess
-    cdef double gained[2]
+    cdef Py_ssize_t stop = t, apart, cut, k
+    cdef vec ahead[PARTS]
+    cdef vec guess[PARTS]
+    cdef double gained[PARTS]
     ahead[0] = vload(prior)
     while t == stop < count and not last[t]:
         stop = min(t + STRETCH, count)
         found = <const flag*>memchr(last + t, 1, stop - t)
-        stop, gained[0], gained[1] = found - last if found else stop, 0.0, 0.0
-        if stop - t >= 4 * MARGIN:
-            apart = (stop - t - MARGIN) // 2
-            cut, ahead[1] = t + apart + MARGIN, _padded(c, vsplat(0.0))
-            t = _lane_steps(c, g, gaussian, t, t + MARGIN, 2, apart, ahead, gained, pointers)
+        stop, gained[0] = found - last if found else stop, 0.0
+        if stop - t >= (PARTS + 2) * MARGIN:
+            apart = (stop - t - MARGIN) // PARTS
+            cut = t + apart + MARGIN
+            for k in range(1, PARTS):
+                ahead[k], gained[k] = _padded(c, vsplat(0.0)), 0.0
+            t = _lane_steps(c, g, gaussian, t, t + MARGIN, PARTS, apart, ahead, gained, pointers)
             if t + apart == cut:
-                guess, gained[1] = ahead[1], 0.0
-                t = _lane_steps(c, g, gaussian, t, cut, 2, apart, ahead, gained, pointers)
-                if t == cut and _alike(ahead[0], guess):
-                    gained[0] += gained[1] + (vlargest(ahead[0]) - vlargest(guess))
-                    t, ahead[0] = cut + apart, ahead[1]
+                for k in range(1, PARTS):
+                    guess[k], gained[k] = ahead[k], 0.0
+                t = _lane_steps(c, g, gaussian, t, cut, PARTS, apart, ahead, gained, pointers)
+            for k in range(1, PARTS):
+                if t == cut + (k - 1) * apart and _alike(ahead[0], guess[k]):
+                    gained[0] += gained[k] + (vlargest(ahead[0]) - vlargest(guess[k]))
+                    t, ahead[0] = t + apart, ahead[k]
         t = _lane_steps(c, g, gaussian, t, stop, 1, 0, ahead, gained, pointers)
         _add(total, gained[0])
     vstore(prior, ahead[0])
@@ -215,7 +232,7 @@ cdef inline bint _follow(
         while rivals:
             if rivals & 1:
                 n_rivals += 1
-                if n_rivals > width // 6:
+                if n_rivals > width // 4:
                     return False
                 _challenge(row[i], c.log_outward + i * width, width, out)
             rivals, i = rivals >> 1, i + 1
@@ -239,10 +256,10 @@ cdef inline void _wide_step(
     if leader and leader.wait:
         leader.wait -= 1
     elif leader and _follow(c, leader, row, out, pointer):
-        leader.pause -= leader.pause > 0
+        leader.pause //= 2
         return
     elif leader:
-        leader.wait, leader.pause = leader.pause, min(2 * leader.pause + 2, LONGEST_PAUSE)
+        leader.wait, leader.pause = leader.pause, min(4 * leader.pause + 1, LONGEST_PAUSE)
     _product(row, c.log_forward, c.width, True, t, out)
 
 
@@ -257,6 +274,7 @@ cdef inline Py_ssize_t _maximize(
     cdef const double* logs = e.logs
     cdef const Py_ssize_t* index = e.index
     cdef double* row
+    cdef const double* evidence
     cdef const double* shifts = e.shifts
     cdef double shift, shifted = 0.0
     cdef vec score, top
@@ -265,9 +283,11 @@ cdef inline Py_ssize_t _maximize(
             t = _glide(c, Glide(NULL, 0, NULL, e[0]), False, last, t, count, prior, pointers, total)
             if t == count:
                 break
+        prefetch(e.upcoming, t * e.row_bytes)
         row, top = scores + t * width, vsplat(-INFINITY)
+        evidence = logs + index[t] * width
         for q in range(width // LANES):
-            score = vload(logs + index[t] * width + q * LANES) + vload(prior + q * LANES)
+            score = vload(evidence + q * LANES) + vload(prior + q * LANES)
             vstore(row + q * LANES, score)
             top = vmax(score, top)
         if last[t] or vless(top, vsplat(LOWEST_SCORE)) == ALL_LANES:
@@ -280,7 +300,7 @@ cdef inline Py_ssize_t _maximize(
         if last[t]:
             _copy(c.log_start, width, prior)
         elif width == LANES:
-            vstore(prior, _lane_step(vload(row), c.log_forward, pointers + t))
+            vstore(prior, _lane_step(vload(row), c.log_forward, False, pointers + t))
         else:
             _wide_step(c, leader, row, t, prior, pointers + t)
         shifted += shifts[index[t]]

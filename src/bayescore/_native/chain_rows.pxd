@@ -11,6 +11,8 @@ from bayescore._native.simd cimport (
 
 cdef extern from "chain.h" nogil:
     double vfirst(vec a)
+    vec vsettled(vec a)
+    void vspill(double* p, vec a)
     vec vswap(vec a, int k)
     void prefetch(const void* p, Py_ssize_t bytes)
     const uint32_t* SOURCES
@@ -26,7 +28,7 @@ cdef extern from *:
     const double SUNK, LEAST_LOG_LIKELIHOOD, LEAST_TRANSITION, LEAST_POSTERIOR
 
 cdef extern from *:
-    # Each pass is compiled once more for NARROW rows, whose loops cost more than their work.
+    # Each pass is compiled again for widths NARROW and BAND, where loops cost as much as work.
     # The constant reaches those loops only if everything on the way is inlined.
     """
     #ifdef __GNUC__

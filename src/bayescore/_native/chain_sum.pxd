@@ -14,7 +14,7 @@ from libc.string cimport memset
 
 from bayescore._native.chain_rows cimport (
     LEAST_POSTERIOR, SUNK, Evidence, Tables, Total, _add, _copy, _exponentiate, _largest,
-    _product, flag, prefetch, vswap,
+    _product, flag, prefetch, vsettled, vswap,
 )
 from bayescore._native.simd cimport (
     LANES, vec, vless, vload, vlog, vmax, vmin, vsplat, vstore, vsum, vwhere_less,
@@ -65,14 +65,8 @@ cdef inline bint _has_sunk(const double* predicted, Py_ssize_t width) noexcept n
     return vless(least, vsplat(SUNK))
 
 
-cdef inline void _load_rows(const double* matrix, vec* out) noexcept nogil:
-    cdef Py_ssize_t k
-    for k in range(LANES):
-        out[k] = vload(matrix + k * LANES)
-
-
 cdef inline vec _lane_product(vec x, const vec* diagonals) noexcept nogil:
-    cdef vec even = x * diagonals[0], odd = vswap(x, 1) * diagonals[1]
+    cdef vec even = vsettled(x * diagonals[0]), odd = vsettled(vswap(x, 1) * diagonals[1])
     if LANES == 4:
         even = vswap(x, 2) * diagonals[2] + even
         odd = vswap(x, 3) * diagonals[3] + odd
@@ -96,7 +90,8 @@ cdef inline Py_ssize_t _glide_forward(
     cdef vec matrix[4]
     cdef vec weighted[4]
     cdef double scale, total = 0.0
-    _load_rows(c.diagonals, matrix)
+    for k in range(LANES):
+        matrix[k] = vload(c.diagonals + k * LANES)
     while t < count and not last[t]:
         prefetch(upcoming, t * row_bytes)
         kind = index[t]
@@ -145,6 +140,7 @@ cdef inline Py_ssize_t _filter(
                 prior = predicted + (t - 1) * width
             if t == count:
                 break
+        prefetch(e.upcoming, t * e.row_bytes)
         row, after = filtered + t * width, predicted + t * width
         evidence, plain, shift = e.logs + e.index[t] * width, e.plain + e.index[t] * width, 0.0
 
@@ -227,32 +223,45 @@ cdef inline vec _flushed(vec value) noexcept nogil:
     return vwhere_less(value, vsplat(LEAST_POSTERIOR), vsplat(0.0), vmin(value, vsplat(1.0)))
 
 
+cdef inline vec _lane_prediction(const Tables* c, const double* filtered) noexcept nogil:
+    cdef vec ahead = vload(c.padding)
+    cdef Py_ssize_t k
+    for k in range(LANES):
+        ahead = vload(c.forward + k * LANES) * filtered[k] + ahead
+    return ahead
+
+
 cdef inline Py_ssize_t _glide_backward(
     const Tables* c, const flag* last, Py_ssize_t t, const flag* logged, const double* filtered,
     double* later, double* out, Py_ssize_t stride, double* pairs,
 ) noexcept nogil:
-    """Return the row that it stopped at. It adds its own rows to ``pairs``."""
+    """From the ordinary row t, return the row that it stopped at. It adds its rows to ``pairs``."""
     cdef Py_ssize_t k
-    cdef vec pulled = vsplat(1.0), row = vload(later), padding = vload(c.padding), before, ratio
-    cdef vec forward[4]
+    cdef vec ratio = vload(later) / _lane_prediction(c, filtered + t * LANES), row, ahead
     cdef vec backward[4]
+    cdef vec weighted[4]
     cdef vec sums[LANES]
-    _load_rows(c.diagonals, forward)
     for k in range(LANES):
-        sums[k], backward[k] = vsplat(0.0), vswap(forward[k], k)
-    while t >= 0 and not (last[t] | logged[t]):
-        before = vload(filtered + t * LANES)
-        ratio = pulled * (row / (_lane_product(before, forward) + padding))
-        pulled, row = _lane_product(ratio, backward), before
+        sums[k], backward[k] = vsplat(0.0), vswap(vload(c.diagonals + k * LANES), k)
+    while True:
         for k in range(LANES):
-            sums[k] = ratio * vswap(row, k) + sums[k]
-        if stride == LANES:
-            vstore(out + t * LANES, _flushed(pulled * row))
-        else:
-            vstore(later, _flushed(pulled * row))
-            _copy(later, stride, out + t * stride)
+            sums[k] = ratio * filtered[t * LANES + k] + sums[k]
+        row = vload(filtered + t * LANES)
         t -= 1
-    vstore(later, _flushed(pulled * row))
+        if t < 0 or last[t] | logged[t]:
+            break
+        ahead = _lane_prediction(c, filtered + t * LANES)
+        row = row / ahead
+        for k in range(LANES):
+            weighted[k] = backward[k] * row
+        ratio = _lane_product(ratio, weighted)
+        if stride == LANES:
+            vstore(out + (t + 1) * LANES, _flushed(ratio * ahead))
+        else:
+            vstore(later, _flushed(ratio * ahead))
+            _copy(later, stride, out + (t + 1) * stride)
+    vstore(later, _flushed(_lane_product(ratio, backward) * row))
+    _copy(later, stride, out + (t + 1) * stride)
     for k in range(LANES):
         vstore(pairs + k * LANES, vload(pairs + k * LANES) + sums[k])
     return t
@@ -267,7 +276,7 @@ cdef inline void _smooth(
     Py_ssize_t stride,  # the length of those rows: the states, or the width
     double* ratios,  # out: smoothed / predicted, unless a row is one vector
     double* counts,
-    double* pairs,  # if it is, filtered.T @ ratios is added here, laid out as the diagonals are
+    double* pairs,  # if it is, filtered.T @ ratios is added here
     double* scratch,
 ) noexcept nogil:
     # smoothed[t, i] = filtered[t, i] * sum over j of A[i, j] smoothed[t + 1, j] / predicted[t, j]
@@ -278,7 +287,7 @@ cdef inline void _smooth(
     cdef double* ratio
     cdef vec value
     while t >= 0:
-        if width == LANES and not logged[t]:
+        if width == LANES and not (last[t] | logged[t]):
             t = _glide_backward(c, last, t, logged, filtered, later, out, stride, pairs)
             if t < 0:
                 break
@@ -301,8 +310,7 @@ cdef inline void _smooth(
                 vstore(later + q * LANES, _flushed(value))
             if width == LANES:
                 for j in range(LANES):
-                    value = vload(ratio) * vswap(vload(row), j)
-                    vstore(pairs + j * LANES, vload(pairs + j * LANES) + value)
+                    vstore(pairs + j * LANES, vload(ratio) * row[j] + vload(pairs + j * LANES))
         _copy(later, stride, out + t * stride)
         t -= 1
     # Each step keeps the sum at one but for rounding, which must not build up.

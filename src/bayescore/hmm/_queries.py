@@ -161,13 +161,19 @@ class Queries(Estimator, ABC):
 
     @contextmanager
     def _passes(
-        self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
+        self,
+        X: ArrayLike,
+        y: MaybeArray,
+        lengths: MaybeArray,
+        covariates: MaybeArray,
+        *,
+        smooths: bool = False,
     ) -> Iterator[Passes]:
         model = self._fitted_model()
         # Where an infinity makes the data impossible, they need not be read twice.
         data = self._checked(model, X, y, lengths, covariates, not model.family.defers)
         try:
-            with workers(self.n_jobs) as pool:
+            with workers(self.n_jobs, blas=smooths or not model.family.defers) as pool:
                 yield model.passes(data, pool)
         except ImpossibleSequenceError:
             data.check()
@@ -235,7 +241,7 @@ class Queries(Estimator, ABC):
         covariates: MaybeArray = None,
     ) -> Matrix:
         """Return each row's state probabilities, given its whole sequence."""
-        with self._passes(X, y, lengths, covariates) as passes:
+        with self._passes(X, y, lengths, covariates, smooths=True) as passes:
             return passes.smooth().probabilities
 
     def filter(

@@ -65,7 +65,7 @@ def sequence_ends(lengths: ArrayLike | None, n_rows: int) -> Indices:
             f"lengths must be whole numbers from 1 to the {n_rows} rows; "
             f"got {array[bad[0]]} at position {bad[0]}."
         )
-    ends = np.cumsum(array, dtype=np.intp)
+    ends = array.cumsum(dtype=np.intp)
     if (total := ends[-1] if len(ends) else 0) != n_rows:
         raise ValueError(f"lengths add up to {total}, but there are {n_rows} rows.")
     return ends
