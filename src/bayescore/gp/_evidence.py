@@ -89,3 +89,18 @@ def contract_band(kernel: Kernel, X: Matrix, rows: slice, band: Matrix) -> Vecto
     # Entries left of the diagonal tile stand for their mirror images too.
     band[:, rows] *= 0.5
     return kernel._contract(X[rows], X[: rows.stop], band)[0]
+
+
+def contract_points(
+    kernel: Kernel, points: Matrix, inverse: Matrix, core: Matrix, jitter: float, workers: Workers
+) -> tuple[Vector, Matrix]:
+    """The gradient through K(Z, Z) = L L', where dF/dK(Z, Z) = L⁻ᵀ core L⁻¹ / 2."""
+    weights = _tiled.congruence(inverse, core, workers, transpose=True)
+    _tiled.diagonal(weights)[:] *= 1 + jitter
+
+    def contract(tile: slice) -> tuple[Vector, Matrix]:
+        return kernel._contract(points[tile], points, weights[tile])
+
+    by_kernel, by_points = zip(*workers.map(contract, _tiled.tiles(len(points))[::-1]), strict=True)
+    # A point stands in a row and in a column, which cancels the half.
+    return 0.5 * np.sum(by_kernel, axis=0), np.vstack(by_points)

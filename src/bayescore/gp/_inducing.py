@@ -21,7 +21,7 @@ from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.rows import Rows
 from bayescore._core.workers import Workers, add_each, blocks
 from bayescore._native import dense
-from bayescore.gp._evidence import Gradient, Hyperparameters, fill_lower
+from bayescore.gp._evidence import Gradient, Hyperparameters, contract_points, fill_lower
 from bayescore.gp._inducing_sums import BlockSums
 from bayescore.gp._long_table import LongTable
 from bayescore.gp._posterior import Posterior, column_squares
@@ -216,14 +216,7 @@ class InducingEvidence:
         else:
             _tiled.diagonal(core)[:] += 1
         core -= np.outer(self._mean, self._mean)
-        weights = _tiled.congruence(self._inverse, core, workers, transpose=True)
-        _tiled.diagonal(weights)[:] *= 1 + self.jitter
-
-        def contract(tile: slice) -> tuple[Vector, Matrix]:
-            return self._kernel._contract(self.points[tile], self.points, weights[tile])
-
-        parts = list(workers.map(contract, _tiled.tiles(len(weights))))[::-1]
-        by_kernel += 0.5 * sum(part[0] for part in parts)
-        # A point stands in a row and in a column of K(Z, Z), which cancels the half.
-        by_points += np.vstack([part[1] for part in parts])
+        own = contract_points(self._kernel, self.points, self._inverse, core, self.jitter, workers)
+        by_kernel += own[0]
+        by_points += own[1]
         return Gradient(np.append(by_kernel, by_noise), by_points)

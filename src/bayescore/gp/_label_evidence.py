@@ -17,10 +17,10 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.rows import Rows
 from bayescore._core.workers import add_each
 from bayescore._native import dense
-from bayescore.gp._evidence import Gradient, Hyperparameters
+from bayescore.gp._evidence import Gradient, Hyperparameters, contract_points
 from bayescore.gp._whitened import Inner, Whitened
 from bayescore.inference._latent import Targets
-from bayescore.inference._sites import _first_sites, expectation_propagation
+from bayescore.inference._sites import expectation_propagation, first_sites
 from bayescore.likelihoods._binary import Binary, Logit, probit_of_share
 from bayescore.linalg import _tiled
 
@@ -97,7 +97,7 @@ class LabelEvidence:
                 Targets(
                     blurred, np.column_stack([y, prior.left_over]), rows.weight, intercepts[number]
                 ),
-                _first_sites(Targets(labels.likelihood, y, rows.weight), None)
+                first_sites(Targets(labels.likelihood, y, rows.weight), None)
                 if sites is None
                 else sites[number],
                 tolerance=tolerance,
@@ -130,9 +130,8 @@ class LabelEvidence:
             core -= covariance + np.outer(fit.point, fit.point)
         _tiled.diagonal(core)[:] += len(covariances)
         inverse = _tiled.invert(prior.factor, workers)
-        weights = _tiled.congruence(inverse, core, workers, transpose=True)
-        _tiled.diagonal(weights)[:] *= 1 + self.jitter
-        by_kernel += 0.5 * prior.kernel._contract(prior.points, prior.points, weights)[0]
+        own, _ = contract_points(prior.kernel, prior.points, inverse, core, self.jitter, workers)
+        by_kernel += own
         return Gradient(np.append(by_kernel, 0.0))
 
     def _block(self, covariances: list[Matrix], rows: slice) -> tuple[Vector, Matrix]:

@@ -22,10 +22,14 @@ NAMES = "gaussian", "student_t", "gamma", "poisson", "binomial"
 _MOST_INFLATION = 10.0
 
 
+def check_known_noise(name: str, known: Vector) -> None:
+    if name != "gaussian" and known.any():
+        raise ValueError(f"row_noise_variance goes with likelihood='gaussian'; this is {name!r}.")
+
+
 def targets_of(name: str, rows: Rows, kept: Indices, n_rows: int, **options: Any) -> Targets:
     """Checked targets, with the log of any exposure as their offset."""
-    if rows.noise.any():
-        raise ValueError(f"row_noise_variance goes with likelihood='gaussian'; this is {name!r}.")
+    check_known_noise(name, rows.noise)
     likelihood, offset = named(name, n_rows, rows=kept, **options)
     check_fittable(name, likelihood, rows.y, kept)
     return Targets(likelihood, rows.y, rows.weight, offset)

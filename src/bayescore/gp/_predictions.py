@@ -20,6 +20,7 @@ from bayescore.gp._base import BaseGPRegressor
 from bayescore.gp._exact import ExactEvidence
 from bayescore.gp._integration import HyperparameterDraws
 from bayescore.gp._mixed_moments import MixedMoments
+from bayescore.gp._other_likelihoods import check_known_noise
 from bayescore.gp._posterior import Posterior
 from bayescore.inference._latent_predictive import predictive
 from bayescore.likelihoods._likelihood import Likelihood
@@ -59,11 +60,8 @@ class GeneralGPRegressor(BaseGPRegressor):
         return named(self._likelihood_name, n_rows, variance=noise, df=self._df, **extras)
 
     def _known_noise(self, n_rows: int, given: ArrayLike | None) -> Vector:
-        known, name = per_row("row_noise_variance", given, n_rows, 0.0), self._likelihood_name
-        if name != "gaussian" and known.any():
-            raise ValueError(
-                f"row_noise_variance goes with likelihood='gaussian'; this is {name!r}."
-            )
+        known = per_row("row_noise_variance", given, n_rows, 0.0)
+        check_known_noise(self._likelihood_name, known)
         return known
 
     def _moments(self, X: Matrix, full: bool, known: Vector | None = None) -> tuple[Vector, Matrix]:

@@ -153,7 +153,7 @@ def _settled(
             sites = np.where(trial[0] >= 0, trial, sites)
 
 
-def _first_sites(targets: Targets, start: Matrix | None) -> Matrix:
+def first_sites(targets: Targets, start: Matrix | None) -> Matrix:
     if start is not None:
         return start
     # Sites fitted to a vague prior would all overshoot together. These say that u is about ±2.
@@ -174,7 +174,7 @@ def expectation_propagation(
     ``refinements`` are the most steps on the means between rounds. They pay where a step costs
     much less than a factorization.
     """
-    sites = _first_sites(targets, start)
+    sites = first_sites(targets, start)
     return _settled(_propagated, prior, targets, sites, tolerance, max_iter, refinements)
 
 
@@ -187,4 +187,4 @@ def variational_bound(
     max_iter: int = 1000,
 ) -> Approximation:
     """The best lower bound on the evidence from parabolas under each log logistic."""
-    return _settled(_bounded, prior, targets, _first_sites(targets, start), tolerance, max_iter)
+    return _settled(_bounded, prior, targets, first_sites(targets, start), tolerance, max_iter)
