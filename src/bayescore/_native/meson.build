@@ -24,18 +24,20 @@ if (host_machine.cpu_family() == 'x86_64' and host_machine.system() != 'windows'
 endif
 
 cython = [py, '-m', 'cython', '-3']
-translate = cython + [
-  '--shared', 'bayescore._native._cyutility',
-  '-I', meson.project_source_root() / 'src',
-  '--depfile',
-]
-directives = 'wraparound=False,cdivision=True,'
 if get_option('b_sanitize') == 'none'
-  translate += ['-X', directives + 'boundscheck=False,initializedcheck=False']
+  translate = cython
+  checks = 'boundscheck=False,initializedcheck=False'
 else
   # A sanitized build keeps Cython's checks too, and its reports name the lines of the .pyx.
-  translate += ['-X', directives + 'show_performance_hints=False', '--line-directives']
+  translate = [py, meson.project_source_root() / '.ci/checked_cython.py', '-3', '--line-directives']
+  checks = 'boundscheck=True,initializedcheck=True,show_performance_hints=False'
 endif
+translate += [
+  '--shared', 'bayescore._native._cyutility',
+  '-I', meson.project_source_root() / 'src',
+  '-X', 'wraparound=False,cdivision=True,' + checks,
+  '--depfile',
+]
 
 # One copy of Cython's memoryview code serves every module, which shortens the build.
 utility = custom_target(output: '_cyutility.c', command: cython + ['--generate-shared', '@OUTPUT@'])
