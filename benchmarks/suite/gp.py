@@ -40,6 +40,19 @@ class Selection:
     peakmem_select = time_select
 
 
+class InducingPoints:
+    """Unlike a subset of the data, these must not repeat an input."""
+
+    def setup(self):
+        self.data = regression("kin40k")
+        self.model = fixed(SparseGPRegressor, n_active=size(512, 128), selection_batch=32)
+
+    def time_select_and_fit(self):
+        self.model.fit(self.data.X, self.data.y)
+
+    peakmem_select_and_fit = time_select_and_fit
+
+
 class SparseEvidence:
     params = ["vfe", "dtc", "fitc"]
     param_names = ["approximation"]
