@@ -129,3 +129,10 @@ def test_predictive_distributions_match_quadrature(name, sd):
     shares = (found.rvs(4000, random_state=0)[:, None] <= quantiles).mean(axis=0)
     assert_allclose(shares, found.cdf(quantiles), atol=4.5 * np.sqrt(0.25 / 4000))
     assert_allclose(found.cdf([[-np.inf], [np.inf]]), [[0] * 3, [1] * 3], atol=1e-12)
+
+
+@pytest.mark.parametrize("scale", [1, 30, 5000])
+def test_a_certain_softmax_keeps_its_logs_where_probabilities_underflow(scale):
+    u = scale * np.random.default_rng(0).normal(size=(50, 4))
+    found = Softmax().log_probabilities(u, np.zeros((50, 4, 4)))
+    assert_allclose(found, special.log_softmax(u, axis=1), rtol=1e-9, atol=1e-6)

@@ -6,12 +6,13 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, ndtri, softmax
 from scipy.stats import qmc
 
-from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.workers import blocks
 from bayescore.likelihoods._binary import Logit
 from bayescore.likelihoods._likelihood import Likelihood
 
 _POINTS = 1024
+_LEAST_SUM = 1e-280  # under it, terms may have underflowed
 
 
 @cache
@@ -35,14 +36,33 @@ def contrast_roots(covariance: np.ndarray) -> np.ndarray:
     return (vectors * sds[:, None]) @ vectors.swapaxes(1, 2)
 
 
-def _one_against_each(mean: Matrix, covariance: np.ndarray) -> Matrix:
+def _log_averages(mean: Matrix, roots: np.ndarray) -> Matrix:
+    """The log of the softmax's average over the fixed points, at one exponential a cell."""
+    result, normals = np.empty_like(mean), fixed_normals(mean.shape[1], _POINTS)
+    for rows in blocks(len(mean), 2**16 // normals.size + 1):
+        u = roots[rows] @ normals
+        u += mean[rows, :, None]
+        u -= u.max(axis=1, keepdims=True)
+        odds = np.exp(u)
+        totals = odds.sum(axis=1, keepdims=True)
+        sums = np.vecdot(odds, 1 / totals)
+        result[rows] = np.log(np.maximum(sums, _LEAST_SUM))
+        if (lost := np.nonzero(sums < _LEAST_SUM))[0].size:
+            result[rows][lost] = logsumexp(u[lost] - np.log(totals[lost[0], 0]), axis=1)
+    return result - np.log(normals.shape[1])
+
+
+def _one_against_each(
+    mean: Matrix, covariance: np.ndarray, rows: Indices, classes: Indices
+) -> Vector:
     """The log chance of beating each other class in turn. It sees tails that no point reaches."""
-    first, second = np.nonzero(1 - np.eye(size := mean.shape[1]))
-    own = covariance.diagonal(0, 1, 2)
-    variances = np.maximum(own[:, first] + own[:, second] - 2 * covariance[:, first, second], 0)
-    gaps = (mean[:, first] - mean[:, second]).ravel()
+    size, row, own = mean.shape[1], rows[:, None], classes[:, None]
+    other = (own + np.arange(1, size)) % size
+    variances = covariance[row, own, own] + covariance[row, other, other]
+    variances = np.maximum(variances - 2 * covariance[row, own, other], 0)
+    gaps = (mean[row, own] - mean[row, other]).ravel()
     logs = Logit().tilted(np.ones(len(gaps)), gaps, variances.ravel())[0]
-    return logs.reshape(len(mean), size, -1).sum(axis=2)
+    return logs.reshape(other.shape).sum(axis=1)
 
 
 class Softmax(Likelihood):
@@ -71,10 +91,11 @@ class Softmax(Likelihood):
     def log_probabilities(self, mean: Matrix, covariance: np.ndarray) -> Matrix:
         """A column for each class, with u integrated out by quasi-Monte Carlo, to about 0.003."""
         result, (n, size) = np.empty_like(mean), mean.shape
-        for rows in blocks(n, 2**18 // (size * _POINTS) + 1):
-            noise = contrast_roots(covariance[rows]) @ fixed_normals(size, _POINTS)
-            logs = log_softmax(mean[rows, :, None] + noise, axis=1)
-            logs = logsumexp(logs, axis=2) - np.log(logs.shape[2])
-            floor = np.minimum(_one_against_each(mean[rows], covariance[rows]), -np.log(_POINTS))
-            result[rows] = log_softmax(np.maximum(logs, floor), axis=1)
+        least = -np.log(_POINTS)
+        for rows in blocks(n, 2**15 // size**2 + 1):
+            logs = _log_averages(mean[rows], contrast_roots(covariance[rows]))
+            rare = np.nonzero(logs < least)
+            floor = np.minimum(_one_against_each(mean[rows], covariance[rows], *rare), least)
+            logs[rare] = np.maximum(logs[rare], floor)
+            result[rows] = log_softmax(logs, axis=1)
         return result
