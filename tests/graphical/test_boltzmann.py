@@ -74,7 +74,7 @@ def test_exact_answers_match_enumeration(make):
     assert_allclose(found, logsumexp(logs), rtol=1e-13)
     assert_allclose(model.score_samples(states(5)), logs - logsumexp(logs), rtol=1e-11)
     total = np.arange(32) @ (logs - logsumexp(logs))
-    assert_allclose(model.log_likelihood(states(5), np.arange(32)), total)
+    assert_allclose(model.log_likelihood(states(5), sample_weight=np.arange(32)), total)
     assert_frequencies(model.sample(20_000), logs)
     flips = model._energy().flip_gains(states(5), np.full(32, 4))
     assert_allclose(flips, logs[np.arange(32) ^ 1] - logs, atol=1e-12)
@@ -172,7 +172,9 @@ def test_the_evidence_is_bic_and_compares_with_a_mixture(weight, monkeypatch):
     monkeypatch.setattr(_boltzmann_partition, "_QUICK", 0)
     X, n = states(5), 32 if weight is None else weight.sum()
     model = RBM(2, **QUICK).fit(7 * X, sample_weight=weight)
-    assert_allclose(model.log_evidence_, model.log_likelihood(X, weight) - 17 / 2 * np.log(n))
+    assert_allclose(
+        model.log_evidence_, model.log_likelihood(X, sample_weight=weight) - 17 / 2 * np.log(n)
+    )
     assert_allclose(model.log_evidence_error_, n * model.log_partition().standard_error)
     peer = BernoulliMixture(1).fit(X, sample_weight=weight)
     assert (model.evidence_kind_, model.data_fingerprint_) == ("BIC", peer.data_fingerprint_)
@@ -273,7 +275,7 @@ def test_a_warm_start_goes_on_and_a_short_fit_warns():
         (lambda: RBM().fit([[0, 1], [1, 2]]), "2.0 at row 1, column 1. .* binarize"),
         (lambda: RBM(binarize=0).fit([[0, np.nan]]), "NaN at row 0, column 1"),
         (lambda: RBM(prior_variance=1e-310).fit([[0, 1]]), "prior_variance=1e-310 is too small"),
-        (lambda: RBM().fit([[0], [1]], sample_weight=[1e308, 1e308]), "at most 1e100"),
+        (lambda: RBM().fit([[0], [1]], sample_weight=[1e308, 1e308]), r"at most 1e\+100"),
         (lambda: RBM(0).fit([[0, 1]]), "n_components"),
         (lambda: RBM(learning_rate=5).fit([[0, 1]]), "at most 1"),
         (lambda: RBM.from_parameters(components=[[1]], intercept_hidden=[1, 2]), "1 values"),

@@ -122,7 +122,9 @@ def test_answers_for_rows_match_enumeration(seed):
     parts = [agreeing(joint, row) for row in X]
     logs = np.log([part.sum() for part in parts])
     assert_allclose(network.score_samples(X), logs, atol=1e-12)
-    assert network.log_likelihood(X, np.arange(60)) == pytest.approx(logs @ np.arange(60))
+    assert network.log_likelihood(X, sample_weight=np.arange(60)) == pytest.approx(
+        logs @ np.arange(60)
+    )
     assert network.score(X) == pytest.approx(logs.mean())
     filled = network.impute(X).astype(int)
     assert_array_equal(filled[~np.isnan(X)], X[~np.isnan(X)])
@@ -137,7 +139,7 @@ def test_answers_for_rows_match_enumeration(seed):
 def test_impossible_evidence_gets_no_answer():
     network, X = copies(), [[0, 0, 0], [None, 0, 1]]
     assert_array_equal(network.score_samples(X), [np.log(0.5), -np.inf])
-    assert network.log_likelihood(X, [1, 0]) == np.log(0.5)
+    assert network.log_likelihood(X, sample_weight=[1, 0]) == np.log(0.5)
     for ask in (network.impute, lambda X: network.predict(X, "a")):
         with pytest.raises(ValueError, match="Row 1 of X has probability 0"):
             ask(X)

@@ -1,5 +1,7 @@
 """``log_likelihood`` takes the weights that ``fit`` takes, as frequencies."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -44,3 +46,11 @@ def test_an_average_of_models_weights_its_own_rows():
     copies = X.repeat(weights.astype(int), axis=0), y.repeat(weights.astype(int))
     found = average.log_likelihood(X, y, sample_weight=weights)
     assert found == pytest.approx(average.log_likelihood(*copies), rel=1e-12)
+
+
+@each_weighted
+def test_weights_are_third_in_fit_and_by_keyword_in_log_likelihood(name):
+    model = CASES[name].model
+    weight = inspect.signature(model.log_likelihood).parameters["sample_weight"]
+    assert weight.kind == weight.KEYWORD_ONLY
+    assert inspect.signature(model.fit).bind(0, 1, 2).arguments["sample_weight"] == 2

@@ -287,7 +287,7 @@ class BaseBoltzmann(DensityMixin, BaseEstimator, ABC):
         logs = self._by_blocks(X, self._energy().log_weights, ())
         return logs - self.log_partition()
 
-    def log_likelihood(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def log_likelihood(self, X: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
         """Return the total log probability of the rows."""
         logs = self.score_samples(X)
         return float(logs @ per_row("sample_weight", sample_weight, len(logs), 1.0))

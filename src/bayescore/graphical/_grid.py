@@ -131,7 +131,7 @@ class GridMRF(BaseEstimator):
         fields = compact(lattice.fields) + self.shared_field_
         return replace(lattice, fields=np.broadcast_to(fields, lattice.fields.shape))
 
-    def fit(self, X: ArrayLike, y: None = None, *, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the couplings and a shared field by pseudo-likelihood.
 
         ``X`` is one image of labels or a stack of them, with NaN where a label is missing.

@@ -142,7 +142,7 @@ class NetworkQueries(Queries):
         weight = row_weights(sample_weight, len(values), HEAVIEST)
         return float((values[weight > 0] * weight[weight > 0]).sum()), float(weight.sum())
 
-    def log_likelihood(self, X: Any, sample_weight: ArrayLike | None = None) -> float:
+    def log_likelihood(self, X: Any, *, sample_weight: ArrayLike | None = None) -> float:
         """The total of :meth:`score_samples`."""
         return self._weighted(X, sample_weight)[0]
 
