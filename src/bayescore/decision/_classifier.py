@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.cluster import loaded
-from bayescore._core.labels import check_known_labels
+from bayescore._core.labels import check_known_labels, present
 from bayescore._core.validation import row_weights, unmasked
 from bayescore.decision._choices import check_loss, check_reject_cost, decide, incurred
 
@@ -145,7 +145,7 @@ class DecisionClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             raise ValueError(
                 f"y must have a label for each of {len(predicted)} rows; got {len(truth)}."
             )
-        right = predicted == truth
+        right = predicted == present(truth)
         return float(np.average(right, weights=row_weights(sample_weight, len(right))))
 
     def mean_loss(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing, extend_docstring, warn_unless_converged
-from bayescore._core.labels import check_class_prior
+from bayescore._core.labels import check_class_prior, places_among
 from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
 from bayescore._core.scoring import total_of_rows
@@ -27,7 +27,14 @@ from bayescore.distributions import _compound
 from bayescore.distributions._compound import LogDensity
 from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Family, Setting
-from bayescore.generative._data import Data, Group, known_classes, learn_classes, pieces
+from bayescore.generative._data import (
+    Data,
+    Group,
+    known_classes,
+    learn_classes,
+    pieces,
+    read_labels,
+)
 from bayescore.generative._learning import Learner, joint_logs, normalised
 from bayescore.generative._priors import gaussian_family, summarise
 from bayescore.inference._classifier import Classifier
@@ -281,6 +288,12 @@ class GenerativeClassifier(Classifier):
         """Return the most probable class of each row."""
         codes = self._predicted(X, lambda logs: logs.argmax(axis=1))
         return self.classes_[codes]
+
+    def _read_labels(self, y: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        labels, unknown, marked = read_labels(self, y, n_rows)
+        # The mark is a class if the labels were -1 and 1.
+        marked[marked] = places_among(self.classes_, labels[marked].tolist()) < 0
+        return labels, ~(unknown | marked)
 
     def log_likelihood(
         self, X: ArrayLike, y: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None

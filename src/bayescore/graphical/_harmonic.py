@@ -15,9 +15,10 @@ from threadpoolctl import ThreadpoolController
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing
-from bayescore._core.labels import as_labels, check_class_prior
+from bayescore._core.labels import as_labels, check_class_prior, known_places
 from bayescore._core.memory import require_memory
 from bayescore._core.rows import check_inputs
+from bayescore._core.scoring import total_of_rows
 from bayescore._core.sparse import Sparse, as_sparse, entry_place, entry_rows, symmetric
 from bayescore._core.validation import (
     check_choice,
@@ -52,13 +53,19 @@ def _gaps_marked(y: ArrayLike) -> np.ndarray:
     return np.where(np.reshape(gaps, labels.shape), -1, labels)
 
 
-def _codes(estimator: Any, y: ArrayLike | None, weights: Vector) -> Indices:
-    """Set ``classes_``, and return each row's place there, or -1."""
+def _labels(estimator: Any, y: ArrayLike | None, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labels, and which rows have one."""
     labels = as_labels(estimator, None if y is None else _gaps_marked(y))
-    require_one_a_row(labels, len(weights))
+    require_one_a_row(labels, n_rows)
     # NumPy turns the -1 in a list of strings into a string.
     marks = {"O": (-1, "-1"), "U": ("-1",), "S": (b"-1",)}.get(labels.dtype.kind, (-1,))
-    known = np.logical_and.reduce([weights > 0, *(labels != mark for mark in marks)])
+    return labels, np.logical_and.reduce([labels != mark for mark in marks])
+
+
+def _codes(estimator: Any, y: ArrayLike | None, weights: Vector) -> Indices:
+    """Set ``classes_``, and return each row's place there, or -1."""
+    labels, known = _labels(estimator, y, len(weights))
+    known &= weights > 0
     given = labels[known]
     if given.dtype == object and len({isinstance(label, str) for label in given}) == 1:
         given = np.array(given.tolist())
@@ -289,3 +296,16 @@ class HarmonicClassifier(Classifier):
         """Return the log of :meth:`predict_proba`: -inf for a class that no path leads to."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
+
+    def _read_labels(self, y: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        return _labels(self, y, n_rows)
+
+    def log_likelihood(
+        self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the total log predictive probability of ``y``. An unlabelled row adds nothing."""
+        logs = self.predict_log_proba(X)
+        labels, known = self._read_labels(y, len(logs))
+        filled = np.where(known, labels.astype(object), self.classes_[:1].astype(object))
+        own = logs[np.arange(len(logs)), known_places(self.classes_, filled)]
+        return total_of_rows(np.where(known, own, 0.0), sample_weight)

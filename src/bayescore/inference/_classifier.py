@@ -5,12 +5,14 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.cluster import loaded
 from bayescore._core.estimator import Estimator
-from bayescore._core.labels import check_known_labels
+from bayescore._core.labels import as_labels, check_known_labels
 from bayescore._core.scoring import total_of_rows
+from bayescore._core.validation import require_one_a_row, row_weights
 from bayescore.distributions import Predictive
 from bayescore.distributions._mixture_predictive import categorical
 
@@ -35,9 +37,20 @@ class Classifier(ClassifierMixin, Estimator, ABC):
         """Return the distribution of each row's place in ``classes_``."""
         return categorical(self.predict_proba(X))
 
+    def _read_labels(self, y: ArrayLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The labels, and which rows have one. By default all must."""
+        require_one_a_row(labels := as_labels(self, y), n_rows)
+        return labels, np.ones(n_rows, bool)
+
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the accuracy of ``predict``."""
-        return float(super().score(X, loaded(y), loaded(sample_weight)))
+        """Return the accuracy of ``predict``, on the rows that have a label."""
+        predicted = self.predict(X)
+        labels, known = self._read_labels(y, len(predicted))
+        weight = row_weights(loaded(sample_weight), len(predicted))[known]
+        if not weight.any():
+            raise ValueError("y has no labelled row of positive weight, so there is no accuracy.")
+        truth = labels[known].tolist() if labels.dtype == object else labels[known]
+        return float(accuracy_score(truth, predicted[known], sample_weight=weight))
 
     def log_likelihood(
         self, X: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
