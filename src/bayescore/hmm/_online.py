@@ -12,6 +12,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, check_count, generator_for
 from bayescore._native import chain as native
 from bayescore.distributions import Predictive
+from bayescore.distributions._by_column import ByColumn
 from bayescore.hmm._data import Data
 from bayescore.hmm._model import Model
 from bayescore.inference._sequences import ImpossibleSequenceError, Run, Sequences
@@ -42,19 +43,11 @@ def simulate(
 
 
 @dataclass(frozen=True, eq=False)
-class Forecast:
+class Forecast(ByColumn):
     """The coming steps: ``probabilities`` of the states, and a ``Predictive`` for each column."""
 
     probabilities: Matrix
     distributions: tuple[Predictive, ...]
-
-    def mean(self) -> Matrix:
-        """Of shape (n_steps, n_columns)."""
-        return np.column_stack([each.mean() for each in self.distributions])
-
-    def std(self) -> Matrix:
-        """Of shape (n_steps, n_columns)."""
-        return np.column_stack([each.std() for each in self.distributions])
 
 
 class OnlineFilter:

@@ -12,6 +12,7 @@ from bayescore._core.memory import require_memory
 from bayescore._core.validation import check_count
 from bayescore._core.workers import Workers
 from bayescore.distributions import NormalPredictive, Predictive
+from bayescore.distributions._by_column import ByColumn
 from bayescore.statespace._kalman import GaussianStates, Passes
 from bayescore.statespace._rows import Data
 from bayescore.statespace._system import System
@@ -24,19 +25,11 @@ def _as_row(values: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Forecast:
+class Forecast(ByColumn):
     """The coming steps: their ``states``, and a ``Predictive`` for each column."""
 
     states: GaussianStates
     distributions: tuple[Predictive, ...]
-
-    def mean(self) -> Matrix:
-        """Of shape (n_steps, n_columns)."""
-        return np.column_stack([each.mean() for each in self.distributions])
-
-    def std(self) -> Matrix:
-        """Of shape (n_steps, n_columns). It includes the observation error."""
-        return np.column_stack([each.std() for each in self.distributions])
 
 
 class OnlineKalmanFilter:
