@@ -184,7 +184,7 @@ def test_dates_text_and_masked_cells_are_not_taken_for_numbers(estimator, smooth
     for inputs, targets, message in [
         (dates, y, "Column 'when' of X holds dates"),
         (dates[["when"]].to_numpy(), y, "datetime64"),
-        (dates.assign(when="today"), y, "Column 'when' of X must hold real numbers"),
+        (dates.assign(when="today"), y, "Column 'when' of X must hold real numbers.*dummies"),
         (np.ma.masked_equal(X, X[4, 1]), y, "NaN at row 4, column 1"),
         (X, np.ma.masked_equal(y, y[9]), "y has NaN at row 9"),
     ]:

@@ -92,3 +92,10 @@ def test_select_keeps_the_named_variables():
     assert np.array_equal(chosen.draws, trace.draws[:, :, [3, 4, 5, 0, 1]])
     with pytest.raises(KeyError, match="'d'"):
         trace.select("d")
+
+
+def test_a_summary_becomes_a_frame_with_a_row_for_each_name():
+    draws = np.random.default_rng(0).normal(size=(4, 100, 2))
+    frame = (trace := Trace(draws)).summary().to_frame()
+    assert list(frame.index) == list(trace.names)
+    assert_allclose(frame["mean"], draws.mean(axis=(0, 1)))

@@ -93,7 +93,13 @@ def _check_frame(X: Any, table: str = "X") -> None:
                 "such as days since a date of your choice."
             )
         if column.dtype.kind == "O":
-            as_floats(f"Column {name!r} of {table}", column.dropna())
+            try:
+                as_floats(f"Column {name!r} of {table}", column.dropna())
+            except ValueError as error:
+                raise ValueError(
+                    f"{error} Leave it out, or encode it: pandas.get_dummies gives indicators, and "
+                    "scikit-learn's OrdinalEncoder gives symbols."
+                ) from None
 
 
 def validated(estimator: Any, X: Any, *, reset: bool, **options: Any) -> Any:

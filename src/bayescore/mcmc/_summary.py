@@ -1,6 +1,7 @@
 """The table that a trace prints."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,12 @@ class Summary(Mapping[str, Vector]):
 
     def __len__(self) -> int:
         return len(self._columns)
+
+    def to_frame(self) -> Any:
+        """Return the table as a pandas frame, indexed by ``names``. It needs pandas."""
+        import pandas as pd
+
+        return pd.DataFrame(self._columns, index=self.names)
 
     def _cell(self, heading: str, row: int) -> str:
         value, spread = self[heading][row], self["std"][row]
