@@ -154,3 +154,41 @@ def test_predict_refuses_what_is_not_a_fitted_model_of_tables(capsys):
         bayescore.save(saved, "m.bayes")
         assert main(["predict", "m.bayes", "new.csv"]) == 2
         assert f"holds a {type(saved).__name__}, which {fault}" in capsys.readouterr().err
+
+
+def test_show_names_the_weights_and_their_errors(capsys):
+    words = "fit linear train.csv --target y --columns b,a --prior flat --output m.bayes"
+    assert status(words.split()) == status(["show", "m.bayes"]) == 0
+    lines = re.findall(r"^(\(intercept\)|a|b) +(\S+) +(\S+)$", capsys.readouterr().out, re.M)
+    table = pd.read_csv("train.csv")
+    design = np.c_[np.ones(len(table)), table.b, table.a]
+    weights, squares = np.linalg.lstsq(design, table.y)[:2]
+    variances = np.linalg.inv(design.T @ design).diagonal() * squares / (len(table) - 3)
+    assert [line[0] for line in lines] == ["(intercept)", "b", "a"]
+    found = np.array(lines)[:, 1:].astype(float)
+    np.testing.assert_allclose(found, np.c_[weights, variances**0.5], rtol=1e-3)
+
+
+def test_a_spread_that_is_not_in_the_units_of_the_target_is_not_called_its_sd(capsys):
+    y = np.random.default_rng(0).gamma(100, 50, 500)
+    pd.DataFrame({"a": np.arange(500), "y": y}).to_csv("gamma.csv", index=False)
+    assert (
+        status(
+            [
+                "fit",
+                "glm",
+                "gamma.csv",
+                "--target",
+                "y",
+                "--likelihood",
+                "gamma",
+                "--output",
+                "m.bayes",
+            ]
+        )
+        == 0
+    )
+    printed = capsys.readouterr().out
+    assert "noise sd" not in printed
+    found = float(re.search(r"relative sd +(\S+)", printed)[1])
+    assert found == pytest.approx(y.std() / y.mean(), rel=0.02)

@@ -8,7 +8,12 @@ from bayescore.cli._docstrings import describe, headline
 from bayescore.cli._models import MODELS
 from bayescore.cli._options import add_options
 from bayescore.cli._report import add_json_argument
-from bayescore.cli._tables import add_names, add_reading_options, add_table_argument
+from bayescore.cli._tables import (
+    add_drop_argument,
+    add_names,
+    add_reading_options,
+    add_table_argument,
+)
 from bayescore.cli._wording import flag, in_flags
 
 
@@ -43,13 +48,15 @@ def _add_columns(parser: argparse.ArgumentParser, model: Any) -> str:
             metavar="COLUMN",
             help="each run of rows with the same id in this column is a sequence [all are one]",
         )
+    else:
+        add_drop_argument(group)
     for name in (names := traits.row_arguments(model)):
         text = in_flags(describe(model.fit, name, with_form=False), names).replace("%", "%%")
         if name == "covariates":
             add_names(group, flag(name), "the columns of known inputs at each row")
         else:
             group.add_argument(flag(name), metavar="COLUMN", help=text)
-    parser.set_defaults(target=None, sequence=None, covariates=None)
+    parser.set_defaults(target=None, sequence=None, covariates=None, drop_incomplete=False)
     return usage
 
 

@@ -30,13 +30,24 @@ from bayescore.cli._models import MODELS, kind
 from bayescore.cli._options import given_options
 from bayescore.cli._report import aligned, on_terminal, print_json
 from bayescore.cli._schema import Column, Schema, features, label_text
-from bayescore.cli._tables import check_output, counting, open_table, warn_of_empty_rows
+from bayescore.cli._tables import (
+    check_output,
+    counting,
+    open_table,
+    warn_of_dropped_rows,
+    warn_of_empty_rows,
+)
 from bayescore.cli._wording import InputError, Wording
 from bayescore.io._tables import Table, spool
 
+_SPREADS = {"gamma": "relative_sd", "student_t": "noise_scale"}
+
 
 def _read(model: Any, arguments: argparse.Namespace, wording: Wording) -> tuple[Table, Schema]:
-    with open_table(arguments, named_columns(arguments)) as source, counting("reading") as count:
+    source = open_table(
+        arguments, named_columns(arguments), can_drop=not traits.is_sequential(model)
+    )
+    with source, counting("reading") as count:
         roles = choose_roles(model, source, arguments)
         wording.source = source.label
         wording.targets = [each.name for each in roles.targets]
@@ -51,22 +62,24 @@ def _read(model: Any, arguments: argparse.Namespace, wording: Wording) -> tuple[
             [each.name for each in roles.columns],
             schema=fixed_readings(model, roles),
             sequence=roles.sequence,
+            drop=_needed(model, roles) if arguments.drop_incomplete else (),
             progress=count,
         )
     if traits.is_sequential(model):
         warn_of_empty_rows(source, "The rows around them count as neighbours.")
+    warn_of_dropped_rows(source)
     return table, roles
 
 
-def _require_values(model: Any, table: Table, schema: Schema) -> None:
+def _needed(model: Any, schema: Schema) -> list[str]:
+    """The columns in which the model takes no gap."""
     needed = [name for name in schema.per_row.values() if isinstance(name, str)]
     needed += [each.name for each in schema.covariates]
     has_text = any(each.encoding == "text" for each in schema.inputs)
     gaps = has_text if traits.is_tagger(model) else traits.takes_gaps(model)
     needed += [] if gaps else [each.name for each in schema.inputs]
     needed += [] if traits.takes_target_gaps(model) else [each.name for each in schema.targets]
-    if needed:
-        table.require_complete(needed)
+    return needed
 
 
 def _require_exact(labels: np.ndarray, column: Column) -> None:
@@ -148,6 +161,8 @@ def _count_unlabelled(model: Any, y: Any, column: Column, given: Mapping[str, An
 
 def _summary(model: Any, table: Table, schema: Schema, unlabelled: int | None) -> dict[str, Any]:
     noise = getattr(model, "noise_variance_", None) if traits.is_regressor(model) else None
+    # A gamma's noise is a share of its mean, and a t's is a scale.
+    spread = _SPREADS.get(str(getattr(model, "likelihood", "")), "noise_sd")
     texts = schema.inputs + schema.covariates
     return {
         "rows": len(table),
@@ -158,7 +173,7 @@ def _summary(model: Any, table: Table, schema: Schema, unlabelled: int | None) -
         "classes": getattr(model, "classes_", None),
         "unlabelled": unlabelled,
         "active_points": getattr(model, "n_active_", None),
-        "noise_sd": None if noise is None else np.sqrt(noise),
+        spread: None if noise is None else np.sqrt(noise),
         "log_evidence": getattr(model, "log_evidence_", None),
         "evidence_kind": getattr(model, "evidence_kind_", None),
         "converged": getattr(model, "converged_", None),
@@ -172,8 +187,9 @@ def _print_summary(facts: dict[str, Any], seconds: float) -> None:
         lines["categories"] = [f"{size:,} in {name}" for name, size in facts["categories"].items()]
     if facts["classes"] is not None:
         lines["classes"] = list(map(label_text, facts["classes"]))
-    if facts["noise_sd"] is not None:
-        lines["noise_sd"] = [f"{each:.4g}" for each in np.ravel(facts["noise_sd"])]
+    for name in ("noise_sd", *_SPREADS.values()):
+        if facts.get(name) is not None:
+            lines[name] = [f"{each:.4g}" for each in np.ravel(facts[name])]
     if facts["log_evidence"] is not None:
         lines["log_evidence"] = f"{facts['log_evidence']:,.2f} ({evidence_kind})"
     elif evidence_kind:
@@ -200,7 +216,7 @@ def fit_and_save(arguments: argparse.Namespace) -> None:
         table, roles = _read(model, arguments, wording)
         stack.enter_context(table)
         schema = encode_roles(model, roles, table)
-        _require_values(model, table, schema)
+        table.require_complete(_needed(model, schema))
         with wording.applied():
             wording.place, wording.inputs = table.place, schema.input_names
             wording.covariates = features(schema.covariates)

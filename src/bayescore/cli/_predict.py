@@ -6,7 +6,13 @@ from dataclasses import replace
 from bayescore.cli import _traits as traits
 from bayescore.cli._answers import answerer, has_intervals
 from bayescore.cli._models import kind
-from bayescore.cli._saved import add_model_and_table, expected_names, load_model, match_columns
+from bayescore.cli._saved import (
+    add_model_and_table,
+    expected_names,
+    inner,
+    load_model,
+    match_columns,
+)
 from bayescore.cli._stream import Part, Stream
 from bayescore.cli._tables import (
     add_names,
@@ -53,10 +59,12 @@ def run(arguments: argparse.Namespace) -> None:
             raise ValueError(f"--interval must be between 0 and 1, as 0.95 is; got {interval:g}.")
     answer = answerer(model)
     output = output_table(arguments)
-    with open_table(arguments, expected_names(model, arguments)) as source, output as write:
+    names, can_drop = expected_names(model, arguments), not traits.is_sequential(inner(model))
+    with open_table(arguments, names, can_drop=can_drop) as source, output as write:
         schema = match_columns(model, source, arguments)
         keep = list(dict.fromkeys([*filter(None, [schema.sequence]), *schema.ids]))
-        stream = Stream(model, source, replace(schema, targets=[]), keep, arguments.ignore_unknown)
+        allowances = arguments.ignore_unknown, arguments.drop_incomplete
+        stream = Stream(model, source, replace(schema, targets=[]), keep, *allowances)
 
         def predict(part: Part) -> None:
             with stream.wording.applied():

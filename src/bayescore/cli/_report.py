@@ -13,7 +13,7 @@ import numpy as np
 
 from bayescore._core.files import atomic_write
 
-_MOST_CELLS = 200
+MOST_CELLS = 200
 
 
 def add_json_argument(parser: Any, what: str = "print the result as JSON") -> None:
@@ -62,14 +62,14 @@ def as_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.2f}" if 1e4 <= abs(value) < 1e15 else f"{value:.6g}"
     if isinstance(value, Mapping):
-        few = 0 < len(value) <= _MOST_CELLS
+        few = 0 < len(value) <= MOST_CELLS
         return aligned(value) if few else f"{len(value):,} entries"
-    if isinstance(value, np.ndarray) and value.size > _MOST_CELLS:
+    if isinstance(value, np.ndarray) and value.size > MOST_CELLS:
         return f"{' x '.join(f'{size:,}' for size in value.shape)} values"
     if isinstance(value, np.ndarray) and value.ndim != 1:
         return np.array2string(value, precision=5, max_line_width=sys.maxsize)
     if isinstance(value, list | tuple | np.ndarray):
-        items = [as_text(item) for item in value[:_MOST_CELLS]]
+        items = [as_text(item) for item in value[:MOST_CELLS]]
         items += [f"and {len(value) - len(items):,} more"] * (len(value) > len(items))
         nested = any(isinstance(item, list | tuple | np.ndarray | Mapping) for item in value)
         return ("\n" if nested else ", ").join(items)

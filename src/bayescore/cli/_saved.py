@@ -14,6 +14,7 @@ from bayescore.cli._fit_columns import kernel_strings, target_names
 from bayescore.cli._models import command_name, kind
 from bayescore.cli._schema import Column, Schema, features, reads_items, text_column
 from bayescore.cli._tables import (
+    add_drop_argument,
     add_names,
     add_table_argument,
     column_or_number,
@@ -49,6 +50,7 @@ def add_model_and_table(parser: argparse.ArgumentParser) -> Any:
     group.add_argument(
         "--sequence", metavar="COLUMN", help='the id of each row\'s sequence, or "" if all are one'
     )
+    add_drop_argument(group)
     for name, (_, text) in _PER_ROW.items():
         group.add_argument(flag(name), metavar="COLUMN", help=f"{text}; a column or a number")
     return group

@@ -14,7 +14,13 @@ from bayescore.cli._answers import best_classes, distributions, has_probabilitie
 from bayescore.cli._encoding import as_text, per_sequence, stored
 from bayescore.cli._models import kind
 from bayescore.cli._report import add_json_argument, report
-from bayescore.cli._saved import add_model_and_table, expected_names, load_model, match_columns
+from bayescore.cli._saved import (
+    add_model_and_table,
+    expected_names,
+    inner,
+    load_model,
+    match_columns,
+)
 from bayescore.cli._schema import Schema, label_text
 from bayescore.cli._stream import Part, Stream
 from bayescore.cli._tables import add_reading_options, has_column, open_table, warn_of_empty_rows
@@ -69,7 +75,7 @@ class _Tally:
         for row, j in np.argwhere(np.isnan(values))[:1]:
             raise InputError(
                 f"{part.place(row)}, column {self.schema.targets[j].name!r}: the value is missing, "
-                "so the row cannot be scored. Fill it in or remove the row."
+                f"so the row cannot be scored. {self.stream.gap_remedy}."
             )
         return values
 
@@ -201,13 +207,15 @@ def _check_target(model: Any, schema: Schema, given: str | None) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     model = load_model(arguments)
-    with open_table(arguments, [*expected_names(model, arguments), arguments.target]) as source:
+    names = [*expected_names(model, arguments), arguments.target]
+    with open_table(arguments, names, can_drop=not traits.is_sequential(inner(model))) as source:
         schema = match_columns(model, source, arguments)
         _check_target(model, schema, arguments.target)
         is_hmm = traits.package(model) == "hmm"
         if is_hmm:
             schema.targets = [each for each in schema.targets if has_column(source, each.name)]
-        tally = _Tally(model, Stream(model, source, schema, [], arguments.ignore_unknown))
+        allowances = arguments.ignore_unknown, arguments.drop_incomplete
+        tally = _Tally(model, Stream(model, source, schema, [], *allowances))
         if is_hmm and not (schema.targets or (schema.covariates and arguments.ignore_unknown)):
             tally.add_whole()
         else:

@@ -10,7 +10,7 @@ import numpy as np
 from bayescore._core.archive import load
 from bayescore._core.estimator import TABLE_SCHEMA
 from bayescore.cli._models import command_name, kind
-from bayescore.cli._report import add_json_argument, aligned, print_json
+from bayescore.cli._report import MOST_CELLS, add_json_argument, aligned, print_json
 from bayescore.cli._schema import Column, Schema
 from bayescore.cli._wording import flag
 
@@ -77,6 +77,23 @@ def _columns(model: Any) -> dict[str, Any]:
     return found | {"sequence": schema.sequence, "ids": schema.ids, **schema.per_row}
 
 
+def _weights(model: Any, learned: dict[str, Any]) -> str | None:
+    """A linear model with one row of weights: each beside its input's name, with its error."""
+    count, coef = getattr(model, "n_features_in_", 0), learned.get("coef")
+    if not (
+        "intercept_std" in learned
+        and np.size(coef) == count <= MOST_CELLS
+        and np.size(learned.get("covariance")) == count**2
+    ):
+        return None
+    names = ["(intercept)", *getattr(model, "feature_names_in_", map("x{}".format, range(count)))]
+    values = np.append(learned["intercept"], coef)
+    variances = np.reshape(learned["covariance"], (count, count)).diagonal()
+    errors = np.append(learned["intercept_std"], np.sqrt(variances))
+    rows = {name: f"{v:>12.6g}{e:>12.4g}" for name, v, e in zip(names, values, errors, strict=True)}
+    return aligned({"": f"{'coef':>12}{'error':>12}"} | rows)
+
+
 def run(arguments: argparse.Namespace) -> None:
     model = load(arguments.model)
     headline = {name.removesuffix("_"): getattr(model, name, None) for name in _HEADLINE}
@@ -97,6 +114,8 @@ def run(arguments: argparse.Namespace) -> None:
     facts |= {key.replace("_", " "): fact for key, fact in headline.items() if fact is not None}
     print(aligned(facts))
     learned = {name: value for name, value in _learned(model).items() if value is not None}
+    if weights := _weights(model, learned):
+        print(f"\n{weights}")
     if kind(model) == "Trace":
         print(f"\n{model.summary()}")
     elif learned:

@@ -15,7 +15,7 @@ from bayescore.cli._encoding import as_inputs, as_matrix
 from bayescore.cli._fit_columns import kernel_strings
 from bayescore.cli._saved import PER_ROW, inner
 from bayescore.cli._schema import Column, Schema, features, reads_items
-from bayescore.cli._tables import counting
+from bayescore.cli._tables import counting, warn_of_dropped_rows
 from bayescore.cli._wording import InputError, Wording
 from bayescore.io._tables import Source, Table, read_blocks, spool
 
@@ -87,7 +87,13 @@ class Stream:
     """Reads the columns of ``schema``, and copies those of ``keep``."""
 
     def __init__(
-        self, model: Any, source: Source, schema: Schema, keep: list[str], ignore_unknown: bool
+        self,
+        model: Any,
+        source: Source,
+        schema: Schema,
+        keep: list[str],
+        ignore_unknown: bool,
+        drop: bool,
     ) -> None:
         self.schema, self._model, self._source, self._keep = schema, inner(model), source, keep
         kernel = getattr(self._model, "kernel_", None)
@@ -97,7 +103,9 @@ class Stream:
         self._mix = self._lenient and not traits.takes_gaps(self._model)
         self._names = [each.name for each in schema.columns]
         _require_distinct(source, self._names)
+        self._drop = [*self._complete(), *(each.name for each in schema.targets)] if drop else []
         self._size = min(max(_BLOCK_CELLS // len(schema.input_names), 256), BLOCK_ROWS)
+        self.gap_remedy = source.options.gap_remedy
         self.wording = Wording(
             ["covariates", "sample_weight", *PER_ROW, *self._model.get_params(deep=False)],
             source.label,
@@ -149,6 +157,7 @@ class Stream:
                 schema=self._readings(),
                 sequence=self.schema.sequence,
                 keep=self._keep,
+                drop=self._drop,
                 progress=count,
             )
         with table:
@@ -181,6 +190,7 @@ class Stream:
             schema=self._readings(),
             keep=self._keep,
             complete=self._complete(),
+            drop=self._drop,
         ):
             for rows in blocks(len(block), self._size):
                 kept = iter([(slice(None), _cut(block.kept, rows))])
@@ -202,6 +212,7 @@ class Stream:
         else:
             with self._own_remedy():
                 run(self._from_source(), None)
+        warn_of_dropped_rows(self._source)
 
     def values(self, part: Part, columns: list[Column]) -> np.ndarray:
         places = {name: j for j, name in enumerate(self._names)}

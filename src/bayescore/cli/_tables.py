@@ -62,6 +62,14 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
             group.add_argument(flag(name), metavar=_METAVARS.get(name, "TEXT"), help=text)
 
 
+def add_drop_argument(group: Any) -> None:
+    group.add_argument(
+        "--drop-incomplete",
+        action="store_true",
+        help="leave out each row with a missing value that the model cannot take [refuse it]",
+    )
+
+
 def add_output_options(parser: argparse.ArgumentParser, json_help: str) -> None:
     parser.add_argument("--output", metavar="FILE", help="the file to write [standard output]")
     group = parser.add_mutually_exclusive_group()
@@ -99,9 +107,15 @@ def with_ids(ids: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
     return columns | results
 
 
-def open_table(arguments: argparse.Namespace, expected: Sequence[Any]) -> Source:
+def open_table(
+    arguments: argparse.Namespace, expected: Sequence[Any], *, can_drop: bool = False
+) -> Source:
     """The names that are ``expected`` help to find the header."""
     given = {name: getattr(arguments, name) for name in OPTION_HELP}
+    if can_drop:
+        given["gap_remedy"] = "Fill it in, remove the row or give --drop-incomplete"
+    elif getattr(arguments, "drop_incomplete", False):
+        raise ValueError("--drop-incomplete is not for sequences, whose rows must stay in step.")
     names = [name for name in [*expected, *(arguments.categorical or ())] if isinstance(name, str)]
     return open_source(arguments.table, ReadOptions(**given, flags=True), names)
 
@@ -156,6 +170,12 @@ def warn_of_empty_rows(source: Source, result: str) -> None:
             "are missing values, give --keep-empty-rows.",
             stacklevel=1,
         )
+
+
+def warn_of_dropped_rows(source: Source) -> None:
+    if count := source.n_dropped:
+        rows = "1 incomplete row" if count == 1 else f"{count:,} incomplete rows, the first"
+        warnings.warn(f"Left out {rows} at {source.first_dropped}.", stacklevel=1)
 
 
 @contextmanager

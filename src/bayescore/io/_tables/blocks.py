@@ -33,7 +33,9 @@ class Block:
 class Converter:
     """Reads the columns that the caller names, under the caller's spelling of each name."""
 
-    def __init__(self, source: Source, names: Sequence[str], schema: Schema | None) -> None:
+    def __init__(
+        self, source: Source, names: Sequence[str], schema: Schema | None, drop: Sequence[str] = ()
+    ) -> None:
         if not names:
             raise ValueError(f"No columns of {source.label} are left to read.")
         self._source, options = source, source.options
@@ -42,6 +44,8 @@ class Converter:
         schema = schema or {}
         alike = {name_key(name): entry for name, entry in schema.items()}
         self.columns: dict[str, Column] = {}
+        # Gaps are found by readers of their own, so that a dropped row adds no category.
+        self._probes: list[Column] = []
         for name in names:
             if (entry := schema.get(name, alike.get(name_key(name)))) is not None:
                 check_entry(name, entry)
@@ -51,13 +55,16 @@ class Converter:
                 source.knows_n |= bool({*known} & {*"NEFILPQ"})
                 if "N" not in (*map(str.upper, options.not_missing), *known):
                     options = replace(options, missing=(*options.missing, "N"))
-            self.columns[name] = Column(own, entry, own in declared, self._numbers, options)
+            reading = own, entry, own in declared, self._numbers, options
+            self.columns[name] = Column(*reading)
+            if name in drop:
+                self._probes.append(Column(*reading, gaps_only=True))
         self._names = list(names)
 
     def _learn(self, batch: Batch) -> bool:
         """Whether the rows so far can be read in one way only."""
         columns = self.columns.values()
-        for column in columns:
+        for column in (*columns, *self._probes):
             column.learn(batch)
         if self._numbers.mark is None:
             texts = ((column.name, column.number_texts(batch)) for column in columns)
@@ -86,10 +93,26 @@ class Converter:
             finally:
                 shelf.close()
 
+    def _complete(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Without the rows that have a gap where none is allowed. The source counts those."""
+        source, any_left = self._source, False
+        for batch in batches:
+            gaps = np.zeros(len(batch), bool)
+            for probe in self._probes:
+                gaps |= np.isnan(probe.convert(batch))
+            if gaps.any():
+                source.first_dropped = source.first_dropped or batch.place(int(gaps.argmax()))
+                source.n_dropped += int(gaps.sum())
+            if not gaps.all():
+                any_left = True
+                yield batch.chosen(np.flatnonzero(~gaps)) if gaps.any() else batch
+        if source.n_dropped and not any_left:
+            raise ValueError(f"Every row of {source.label} has a missing value, so none is left.")
+
     def blocks(self, keep: Sequence[str]) -> Iterator[Block]:
         kept = {name: self._source.find(name) for name in keep}
         wanted = dict.fromkeys([*(c.name for c in self.columns.values()), *kept.values()])
-        for batch in self._settled(self._source.batches(list(wanted))):
+        for batch in self._complete(self._settled(self._source.batches(list(wanted)))):
             columns = [self.columns[name].convert(batch) for name in self._names]
             values = np.empty((len(batch), len(columns)))
             # In pieces that stay in the cache while their columns are filled.
@@ -108,6 +131,7 @@ def read_blocks(
     schema: Schema | None = None,
     keep: Sequence[str] = (),
     complete: Sequence[str] = (),
+    drop: Sequence[str] = (),
 ) -> Iterator[Block]:
     """Read the rows once, and store nothing.
 
@@ -121,8 +145,10 @@ def read_blocks(
         Columns to pass on unchanged in each block's ``kept``, such as ids.
     complete : sequence of str
         Those of ``columns`` in which a missing value is an error.
+    drop : sequence of str
+        Those of ``columns`` in which a missing value leaves its row out.
     """
-    converter = Converter(source, columns, schema)
+    converter = Converter(source, columns, schema, drop)
     for column in converter.columns.values():
         column.forbid_new_categories()
     for block in converter.blocks(keep):

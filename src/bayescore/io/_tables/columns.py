@@ -40,7 +40,10 @@ class Column:
         declared: bool,
         numbers: NumberFormat,
         options: ReadOptions,
+        *,
+        gaps_only: bool = False,
     ) -> None:
+        self._gaps_only = gaps_only  # then every new category has the code 0
         self.name, self._numbers, self._options = name, numbers, options
         self.kind = entry["kind"] if entry else "category" if declared else None
         self._inferred, self._fixed = self.kind is None, entry is not None
@@ -197,6 +200,9 @@ class Column:
                     # A float is 1.0 in one writer's files, and 1 in another's and from Parquet.
                     text = next((t for t in (whole[1], whole[1] + ".0") if t in self._codes), text)
                 if not (text in self._codes or lower in self._missing or self._ignores_unknown):
+                    if self._gaps_only:
+                        codes[index] = 0
+                        continue
                     if self._fixed or len(self._codes) == limit:
                         self._require_words(batch, texts, indices, new)
                         raise self._no_room(batch, int((indices == index).argmax()), text, limit)
@@ -268,7 +274,7 @@ class Column:
     def _missing_message(self, batch: Batch, row: int) -> str:
         text = batch.cells[self.name][row].as_py()
         text = "" if text is None else str(text).strip()
-        remedy = "Fill it in or remove the row"
+        remedy = self._options.gap_remedy
         if self.kind == "category" and text and text.lower() in _MISSING:
             remedy += f", or if it is a category, give {self._options.spell('not_missing', text)}"
         return f"{batch.place(row, self.name)}: the value is missing ({text!r}). {remedy}."

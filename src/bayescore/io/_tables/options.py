@@ -55,6 +55,7 @@ class ReadOptions:
     split_at_empty_rows: bool = False
     scratch: FilePath | None = None
     flags: bool = False
+    gap_remedy: str = "Fill it in or remove the row"
 
     def __post_init__(self) -> None:
         for name in ("missing", "not_missing", "categorical"):

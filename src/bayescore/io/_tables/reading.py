@@ -25,21 +25,23 @@ def spool(
     schema: Schema | None = None,
     sequence: str | None = None,
     keep: Sequence[str] = (),
+    drop: Sequence[str] = (),
     progress: Callable[[int], object] | None = None,
 ) -> Table:
     """Read these columns into a table, which outlives the source.
 
-    ``keep`` names columns for `Table.kept_blocks`, and ``progress`` is given the number of rows
-    in each block. The rest are as in `read_table`.
+    ``keep`` names columns for `Table.kept_blocks`, ``drop`` is as in `read_blocks`, and
+    ``progress`` is given the number of rows in each block. The rest are as in `read_table`.
     """
     names = list(dict.fromkeys(columns))
-    converter = Converter(source, names, schema)
+    converter = Converter(source, names, schema, drop)
     converted = list(converter.columns.values())
     sequence = source.sequence if sequence is None else source.find(sequence)
     sequences = None if sequence is None else Sequences(sequence)
     in_place = (
         isinstance(source, Npy)
         and source.lasting
+        and not drop
         and source.array.dtype.kind in "iuf"
         and all(column.changes_no_number for column in converted)
     )

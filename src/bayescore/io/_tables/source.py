@@ -62,6 +62,10 @@ class Batch:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def chosen(self, rows: np.ndarray) -> "Batch":
+        cells = {name: each.take(rows) for name, each in self.cells.items()}
+        return Batch(cells, self.origin, self.numbers[rows])
+
     def place(self, row: int, column: str | None = None) -> str:
         where = f"{self.origin} {self.numbers[row]}"
         return where if column is None else f"{where}, column {quoted(column)}"
@@ -80,10 +84,15 @@ class Source(ABC):
         The column that the format itself divides into sequences.
     first_gap : int or None
         Once rows are read, the line of the first empty row skipped between two others.
+    n_dropped : int
+    first_dropped : str or None
+        Once rows are read, how many were left out for a missing value, and the first one's place.
     """
 
     sequence: str | None = None
     first_gap: int | None = None
+    n_dropped = 0
+    first_dropped: str | None = None
     # Whether 1.234 is a little more than one, unless other numbers show otherwise.
     trusts_points = True
 
