@@ -136,3 +136,8 @@ def test_a_certain_softmax_keeps_its_logs_where_probabilities_underflow(scale):
     u = scale * np.random.default_rng(0).normal(size=(50, 4))
     found = Softmax().log_probabilities(u, np.zeros((50, 4, 4)))
     assert_allclose(found, special.log_softmax(u, axis=1), rtol=1e-9, atol=1e-6)
+
+
+def test_a_likelihood_with_no_predictive_distribution_is_refused():
+    with pytest.raises(TypeError, match="no case for the likelihood Softmax"):
+        predictive(Softmax.__new__(Softmax), np.zeros(2), np.ones(2))

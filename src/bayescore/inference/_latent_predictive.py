@@ -252,4 +252,6 @@ def predictive(likelihood: Likelihood, mean: Vector, variance: Vector) -> Predic
             return _Binomial(mean, variance, likelihood.trials)
         case Gamma():
             return _Gamma(mean, variance, likelihood.variance)
-    return _Poisson(mean, variance, 0.0)
+        case Poisson():
+            return _Poisson(mean, variance, 0.0)
+    raise TypeError(f"predictive() has no case for the likelihood {type(likelihood).__name__}.")
