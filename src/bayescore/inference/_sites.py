@@ -18,6 +18,7 @@ from bayescore.likelihoods._binary import Binary
 Rule = Callable[[Targets, Matrix, Vector, Vector], tuple[Matrix, Vector]]
 _LEAST_GAIN = 1e-3  # the squared move of the mean, in posterior sds
 _MEMORY = 6  # of Anderson's extrapolation
+_EP_ROUNDS, _BOUND_ROUNDS = 300, 1000  # at most
 
 
 def matched_sites(
@@ -166,7 +167,6 @@ def expectation_propagation(
     start: Matrix | None = None,
     *,
     tolerance: float = 1e-6,
-    max_iter: int = 300,
     refinements: int = 0,
 ) -> Approximation:
     """``start`` and the result's ``restart`` are the sites' precisions and shifts, as two rows.
@@ -175,7 +175,7 @@ def expectation_propagation(
     much less than a factorization.
     """
     sites = first_sites(targets, start)
-    return _settled(_propagated, prior, targets, sites, tolerance, max_iter, refinements)
+    return _settled(_propagated, prior, targets, sites, tolerance, _EP_ROUNDS, refinements)
 
 
 def variational_bound(
@@ -184,7 +184,6 @@ def variational_bound(
     start: Matrix | None = None,
     *,
     tolerance: float = 1e-6,
-    max_iter: int = 1000,
 ) -> Approximation:
     """The best lower bound on the evidence from parabolas under each log logistic."""
-    return _settled(_bounded, prior, targets, first_sites(targets, start), tolerance, max_iter)
+    return _settled(_bounded, prior, targets, first_sites(targets, start), tolerance, _BOUND_ROUNDS)
