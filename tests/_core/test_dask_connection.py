@@ -62,7 +62,7 @@ def test_what_is_no_client_is_refused():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(ImportError, match=r"\.\[dask\]"), connect(n_workers=2):
+    with pytest.raises(ImportError, match=r"PATH\[dask\]"), connect(n_workers=2):
         pass
 
 

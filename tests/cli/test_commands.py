@@ -99,7 +99,7 @@ def test_predict_says_when_empty_rows_shorten_the_output(capsys):
 def test_a_missing_extra_says_how_to_install_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert main(FIT) == 2
-    assert 'pip install ".[batch]"' in capsys.readouterr().err
+    assert 'pip install "PATH[batch]"' in capsys.readouterr().err
 
 
 def test_standard_input_and_a_closed_pipe():

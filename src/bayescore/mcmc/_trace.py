@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.extras import import_extra
 from bayescore._core.validation import as_floats, check_choice, check_count, check_number
 from bayescore._core.workers import blocks
 from bayescore.mcmc import _diagnostics as diagnostics
@@ -239,10 +240,7 @@ class Trace:
 
     def to_arviz(self) -> Any:
         """Return ArviZ's container: an InferenceData before version 1, and a DataTree since."""
-        try:
-            import arviz
-        except ImportError:
-            raise ImportError('to_arviz needs ArviZ: pip install "arviz>=0.23"') from None
+        arviz = import_extra("arviz", "arviz")
         if clashes := {"chain", "draw"} & set(self):
             raise ValueError(
                 f"ArviZ keeps the names {sorted(clashes)} for its axes. Give other names."
