@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
-from scipy.special import betaln, gammaln
+from scipy.special import gammaln
 
 from bayescore._core.arrays import Matrix
 from bayescore._native import dense, families
 from bayescore._native import student as native
-from bayescore.distributions._counts import log_factorial_sums, without_gaps
+from bayescore.distributions._counts import log_factorial_sums, log_rising, without_gaps
 from bayescore.distributions._covariance import Covariances
 from bayescore.distributions._family import Block, Setting
 from bayescore.distributions._gaps import Gaps
@@ -22,12 +22,6 @@ from bayescore.distributions._gaps import Gaps
 LogDensity = Callable[[Any], Matrix]
 
 _SMALL = 16
-
-
-def _log_rising(start: Matrix, steps: Any) -> Matrix:
-    """log Γ(start + steps) - log Γ(start), without the cancellation for a large start."""
-    some = np.where(steps > 0, steps, 1.0)
-    return np.where(steps > 0, gammaln(some) - betaln(start, some), 0.0)
 
 
 def _rising_sums(counts: Any, starts: Matrix) -> Matrix:
@@ -43,7 +37,7 @@ def _rising_sums(counts: Any, starts: Matrix) -> Matrix:
     which, holders = np.cumsum(holders >= 0)[keys] - 1, holders[holders >= 0]
     bases, several = starts.T[columns[holders]], steps[holders] > 1
     table = np.log(bases)
-    table[several] = _log_rising(bases[several], steps[holders[several], None])
+    table[several] = log_rising(bases[several], steps[holders[several], None])
     shape = counts.shape[0], len(holders)
     return csr_array((np.ones(len(keys)), which, counts.indptr), shape) @ table
 
@@ -51,7 +45,7 @@ def _rising_sums(counts: Any, starts: Matrix) -> Matrix:
 def independent_student(means: Matrix, covars: Matrix, weight: Matrix, dof: Matrix) -> LogDensity:
     """Gaussian columns: each is a t with squared scale covars × (1 + 1 / weight)."""
     spreads = covars * (1 + 1 / weight) * dof
-    peaks = _log_rising(dof / 2, 0.5) - np.log(np.pi * spreads) / 2
+    peaks = log_rising(dof / 2, 0.5) - np.log(np.pi * spreads) / 2
     parameters = [np.ascontiguousarray(each) for each in (means, spreads**-0.5, (dof + 1) / 2)]
 
     def log_density(values: Matrix) -> Matrix:
@@ -70,7 +64,7 @@ def student(means: Matrix, covars: Matrix, weight: Matrix, dof: Matrix) -> LogDe
     stretch, degrees = (dof * (1 + 1 / weight))[:, 0], dof[:, 0] - n_columns + 1
     sizes = np.arange(n_columns + 1)[:, None]
     # What turns the Gaussian's peak into the t's, for each number of seen cells.
-    lifts = _log_rising(degrees / 2, sizes / 2) - sizes / 2 * np.log(stretch / 2)
+    lifts = log_rising(degrees / 2, sizes / 2) - sizes / 2 * np.log(stretch / 2)
 
     def whitened(values: Matrix, k: int) -> Matrix:
         gaps = np.subtract(values, means[k], order="C")
@@ -128,7 +122,7 @@ def dirichlet_multinomial(concentration: Matrix) -> LogDensity:
         totals = counts.sum(axis=1)[:, None]
         masses = concentration.sum(axis=1) if seen is None else seen @ concentration.T
         orders = gammaln(totals + 1) - log_factorial_sums(counts)
-        return orders + _rising_sums(counts, concentration) - _log_rising(masses, totals)
+        return orders + _rising_sums(counts, concentration) - log_rising(masses, totals)
 
     return log_density
 

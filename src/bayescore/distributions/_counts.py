@@ -9,12 +9,26 @@ from scipy.special import gammaln
 from bayescore._core.arrays import Matrix
 
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 4097.0))
+_FAR = 1e4  # from here on, Stirling's series is exact to rounding
 
 
 def log_factorial(counts: Matrix) -> Matrix:
     if counts.max(initial=0) < len(_LOG_FACTORIALS):
         return _LOG_FACTORIALS[counts.astype(np.intp)]
     return gammaln(counts + 1)
+
+
+def log_rising(start: Matrix, steps: Any) -> Matrix:
+    """log Γ(start + steps) - log Γ(start), which is 0 for no steps, whatever the start."""
+    near = np.minimum(start, _FAR)
+    with np.errstate(invalid="ignore"):  # a start of 0
+        logs = gammaln(near + steps) - gammaln(near)
+    if (large := start > _FAR).any():
+        # Stirling's series for the difference, where the log gammas would cancel.
+        far = np.maximum(start, _FAR)
+        series = (far - 0.5) * np.log1p(steps / far) + steps * (np.log(far + steps) - 1)
+        logs = np.where(large, series - steps / (far + steps) / far / 12, logs)
+    return np.where(steps > 0, logs, 0.0)
 
 
 def log_factorial_sums(counts: Any) -> Matrix:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import stats
 
 from bayescore._core.arrays import Indices, Matrix
-from bayescore.distributions._compound import _log_rising, independent_student
+from bayescore.distributions._compound import independent_student
+from bayescore.distributions._counts import log_rising
 from bayescore.distributions._family import Block
 from bayescore.distributions._gaussian import Gaussian
 from bayescore.distributions._mixture_predictive import MixturePredictive
@@ -62,7 +63,7 @@ class Student(Gaussian):
             return out
         (peaks, squares, n_seen), degrees = self._terms(block.floats()), self._degrees[:, 0]
         halves = np.arange(self.n_columns + 1)[:, None] / 2
-        lifts = _log_rising(degrees / 2, halves) - halves * np.log(degrees / 2)
+        lifts = log_rising(degrees / 2, halves) - halves * np.log(degrees / 2)
         tails = (degrees + n_seen[:, None]) / 2 * np.log1p(squares / degrees)
         return np.subtract(peaks + lifts[n_seen], tails, out=out)
 

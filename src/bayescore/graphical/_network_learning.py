@@ -6,11 +6,12 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import xlogy
 
 from bayescore._core.arrays import Vector
 from bayescore._core.checkpoint import replayed
 from bayescore._core.validation import check_number
+from bayescore.distributions._counts import log_rising
 from bayescore.graphical._factors import UNOBSERVED
 from bayescore.graphical._network_rows import Layout, Sweep, Totals, joined, logs_of
 from bayescore.graphical._structure import by_variable
@@ -96,17 +97,8 @@ class Learned(NamedTuple):
 
 def _log_marginal(layout: Layout, prior: Vector, counts: Vector) -> float:
     """The log probability of complete rows with these counts, with the tables integrated out."""
-
-    def rising(start: Vector, steps: Vector) -> float:
-        start, steps = start[steps > 0], steps[steps > 0]
-        # Stirling's series for the difference, where the log gammas would cancel.
-        far = np.maximum(start, 1e6)
-        series = (far - 0.5) * np.log1p(steps / far) + steps * (np.log(far + steps) - 1)
-        series -= steps / (far + steps) / far / 12
-        near = np.minimum(start, 1e6)
-        return float(np.where(start > 1e6, series, gammaln(near + steps) - gammaln(near)).sum())
-
-    return rising(prior, counts) - rising(layout.row_sums(prior), layout.row_sums(counts))
+    cells, rows = log_rising(prior, counts), log_rising(*map(layout.row_sums, (prior, counts)))
+    return float(cells.sum() - rows.sum())
 
 
 def learn(
