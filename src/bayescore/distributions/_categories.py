@@ -4,12 +4,12 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayescore._core.arrays import Indices, Matrix
-from bayescore.distributions._discrete import _Outcomes
+from bayescore.distributions._discrete import Outcomes
 from bayescore.distributions._family import Block
 from bayescore.distributions._mixture_predictive import MixturePredictive, categorical, choose
 
 
-class Categories(_Outcomes):
+class Categories(Outcomes):
     """P(x[d] = s | k) = probabilities[k, d, s]. Structural zeros pad a column of fewer symbols."""
 
     @property

@@ -25,7 +25,7 @@ from bayescore.distributions._mixture_predictive import MixturePredictive
 _FEW_SYMBOLS = 256  # a pass prepares the whole table, however few its rows
 
 
-class _Outcomes(Family):
+class Outcomes(Family):
     """Its statistics are the weighted count of each outcome."""
 
     def __init__(self, probabilities: Matrix, setting: Setting, name: str = "emissionprob") -> None:
@@ -60,7 +60,7 @@ class _Outcomes(Family):
         return {"concentration": self._probabilities.concentration()}
 
 
-class Categorical(_Outcomes):
+class Categorical(Outcomes):
     """p(x | k) = emissionprob[k, x], for one column of symbols 0, 1, ..."""
 
     n_columns = 1
@@ -123,7 +123,7 @@ class Categorical(_Outcomes):
         return symbols
 
 
-class Multinomial(_Outcomes):
+class Multinomial(Outcomes):
     """p(x | k) = n! Π_d emissionprob[k, d]^x[d] / x[d]!, where n is the row's total.
 
     In a row with gaps, the missing cells count as one outcome that has the rest of ``n_trials``.
@@ -227,7 +227,7 @@ def _pairs(chances: Matrix) -> Matrix:
     return np.stack([1 - chances, chances], axis=-1)
 
 
-class Bernoulli(_Outcomes):
+class Bernoulli(Outcomes):
     """Independent columns of 0 and 1, with P(x[d] = 1 | k) = emissionprob[k, d]."""
 
     def __init__(
