@@ -48,6 +48,14 @@ def test_each_covariance_type_gives_the_contour_of_its_marginal(ax, kind):
         assert_contour(points(ax, label), MEANS[k, [2, 0]], covariance, 0.8)
 
 
+def test_covariances_are_read_as_they_were_fitted(ax):
+    model = GaussianMixture.from_parameters(
+        weights=[0.3, 0.7], means=MEANS, covariances=FULL, covariance_type="tied"
+    )
+    plot.ellipses(model.set_params(covariance_type="diag"), ax=ax)
+    assert_contour(points(ax, "0: weight 0.3"), MEANS[0, :2], FULL[:2, :2], 0.95)
+
+
 def test_units_that_differ_by_many_orders_lose_nothing(ax):
     units, offsets = np.array([1e3, 1e-12, 1]), np.array([1.7e9, 0, 0])
     model = GaussianHMM.from_parameters(

@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.columns import positions
+from bayescore._core.estimator import as_fitted
 from bayescore.plot import _canvas as canvas
 from bayescore.plot import _inputs as inputs
 from bayescore.plot._canvas import Axes
 from bayescore.plot._models import require
 
-_SPARE = (
-    0.01  # a component of less weight, with no row of its own, is one that the fit switched off
-)
+#: A component of less weight, with no row of its own, is one that the fit switched off.
+_SPARE = 0.01
 _WANTED = "a mixture of Gaussians or of factor analysers, or a GaussianHMM"
 
 
@@ -26,7 +26,7 @@ def _covariances(model: Any, pair: list[int]) -> Matrix:
         noise = np.broadcast_to(model.noise_variance_, (count, n_columns))
         return loadings.mT @ loadings + noise[:, pair, None] * np.eye(2)
     values = model.covariances_ if hasattr(model, "covariances_") else model.covars_
-    kind = getattr(model, "covariance_type", "full")
+    kind = getattr(as_fitted(model), "covariance_type", "full")
     if kind in ("full", "tied"):
         return np.broadcast_to(values[..., pair, :][..., pair], (count, 2, 2))
     return (values[:, pair, None] if kind == "diag" else values[:, None, None]) * np.eye(2)
