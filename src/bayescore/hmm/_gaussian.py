@@ -38,7 +38,7 @@ class WithCovariances(BaseHMM):
                 )
             size = 16 * self.n_components * data.n_columns**2
             require_memory(size, "A covariance matrix a state", "Use covariance_type='diag'.")
-        summary = super()._summary(data) | {"variance_floor": floor}
+        summary: dict[str, Any] = super()._summary(data) | {"variance_floor": floor}
         given = all(getattr(self, f"{name}_init") is not None for name in self._EMISSIONS)
         if given and self.inference == "ml":
             return summary  # only priors and guessed starts use the tightness
