@@ -29,6 +29,7 @@ from bayescore.inference._responsibilities import Mixture, MixtureLearner, Total
 from bayescore.inference._starts import cluster, standardised
 from bayescore.inference._table import Table
 from bayescore.mixture._gibbs import sample_posterior
+from bayescore.mixture._pruning import pruned
 from bayescore.mixture._queries import Queries
 
 _COMMON_DOC = """
@@ -177,7 +178,14 @@ class BaseMixture(Queries):
             yield self._model(guess.parameters() | given, setting)
 
     def _search(
-        self, table: Table, setting: Setting, pooled: Parameters, given: Parameters, pool: Workers
+        self,
+        table: Table,
+        setting: Setting,
+        pooled: Parameters,
+        given: Parameters,
+        pool: Workers,
+        *,
+        prune: bool = False,
     ) -> Climb:
         def start(model: Mixture) -> MixtureLearner:
             learner = MixtureLearner(model, table, pool)
@@ -189,7 +197,8 @@ class BaseMixture(Queries):
         limits: dict[str, Any] = {"tol": self.tol, "max_iter": self.max_iter, "n_values": size}
         with Progress(self.verbose) as progress:
             starts = map(start, self._starts(table, setting, pooled, given))
-            return best_of(starts, progress=progress, **limits)
+            best = best_of(starts, progress=progress, **limits)
+            return pruned(best, progress, **limits) if prune and best.converged else best
 
     def _table(
         self, X: ArrayLike, sample_weight: MaybeArray, *, reset: bool, load: bool = False
@@ -206,7 +215,8 @@ class BaseMixture(Queries):
                 setting, pooled, given = self._plan(table, warm)
                 fingerprint = pool.later(lambda: table.fingerprint(pool))
                 shared = pool.later(lambda: table.shared_fingerprint(pool))
-                best = self._search(table, setting, pooled, given, pool)
+                free = self.inference == "variational" and not (given or setting.fixed)
+                best = self._search(table, setting, pooled, given, pool, prune=free)
                 self._keep(best, setting, table)
                 model = best.learner.model
                 if self.inference == "variational":

@@ -162,6 +162,7 @@ def sample_posterior(
         table = _with_whole_weights(table.informative())
         setting, pooled, parameters = twin._plan(table, fitted)
         if not fitted:
+            # Unpruned: draws are renumbered to match the start, where empty components are alike.
             with workers(self.n_jobs) as pool:
                 found = twin._search(table, setting, pooled, parameters, pool).learner.model
             parameters = found.parameters() | {name: parameters[name] for name in setting.fixed}
