@@ -10,7 +10,8 @@ from scipy import special
 from bayescore import mcmc
 from bayescore._native import density, glm
 from bayescore.mcmc._ceiling import NARROWING
-from bayescore.mcmc._target import PLAIN, Posterior
+from bayescore.mcmc._density import PLAIN
+from bayescore.mcmc._posterior import Posterior
 from bayescore.mcmc.targets import GLM
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayescore.mcmc.SamplingWarning")

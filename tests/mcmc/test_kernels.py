@@ -13,7 +13,7 @@ from bayescore.evidence._annealing import Population
 from bayescore.evidence._proposals import Batches, Student
 from bayescore.mcmc._chains import Pace
 from bayescore.mcmc._nuts import NutsKernel
-from bayescore.mcmc._target import Posterior
+from bayescore.mcmc._posterior import Posterior
 from bayescore.mcmc._walkers import WalkerKernel
 
 # x[0] ~ N(0, 1), x[1] ~ Gamma(3, 1) and x[2] ~ Beta(2, 3); the datum is N(the sum of x, 1).

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bayescore import evidence, mcmc
-from bayescore.mcmc._target import PLAIN, Posterior
+from bayescore.mcmc._density import PLAIN
+from bayescore.mcmc._posterior import Posterior
 from bayescore.mcmc.targets import GLM
 from oracles import central_differences
 

@@ -24,7 +24,9 @@ from bayescore.evidence._result import (
     within_share,
 )
 from bayescore.inference._resampling import resample
-from bayescore.mcmc._target import BASE, TEMPERED, Posterior, Target, prior_draws, total
+from bayescore.mcmc._density import BASE, TEMPERED, total
+from bayescore.mcmc._posterior import Posterior
+from bayescore.mcmc._target import Target, prior_draws
 
 _DOF = 8.0
 _KEPT = 0.7  # the share of the effective sample size that a change of temperature keeps

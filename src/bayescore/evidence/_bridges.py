@@ -15,9 +15,11 @@ from bayescore.evidence._proposals import Batches, Student
 from bayescore.evidence._result import Evidence, require_proper, within_share
 from bayescore.mcmc import SamplingWarning, Trace, parallel_tempering
 from bayescore.mcmc._chains import warned
+from bayescore.mcmc._density import PLAIN, total
 from bayescore.mcmc._diagnostics import mcse
 from bayescore.mcmc._names import Bounds
-from bayescore.mcmc._target import PLAIN, LogDensity, Posterior, Target, total
+from bayescore.mcmc._posterior import Posterior
+from bayescore.mcmc._target import LogDensity, Target
 
 _DOF = 30.0
 _MOST_DRAWS = 100_000

@@ -13,9 +13,10 @@ from bayescore.evidence._laplace import find_gaussian
 from bayescore.evidence._proposals import Batches, Student
 from bayescore.evidence._result import Evidence, from_weights, require_proper
 from bayescore.inference._resampling import resample
+from bayescore.mcmc._density import total
 from bayescore.mcmc._names import Bounds, Names
 from bayescore.mcmc._starts import started
-from bayescore.mcmc._target import LogDensity, total
+from bayescore.mcmc._target import LogDensity
 
 _DOF = 4.0
 

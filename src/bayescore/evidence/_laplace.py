@@ -10,9 +10,11 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.memory import require_memory
 from bayescore.evidence._result import Evidence, require_proper
 from bayescore.mcmc._adaptation import probe_scales
+from bayescore.mcmc._density import Density, total
 from bayescore.mcmc._names import Bounds, Names
+from bayescore.mcmc._posterior import Posterior
 from bayescore.mcmc._starts import started
-from bayescore.mcmc._target import Density, LogDensity, Posterior, total
+from bayescore.mcmc._target import LogDensity
 
 _EPS = np.finfo(float).eps
 

@@ -9,7 +9,8 @@ from scipy.special import gammaln
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.workers import Workers, blocks
-from bayescore.mcmc._target import PARTS, Posterior
+from bayescore.mcmc._density import PARTS
+from bayescore.mcmc._posterior import Posterior
 
 
 class Batches:

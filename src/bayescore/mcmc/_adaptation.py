@@ -11,7 +11,7 @@ from scipy.special import erfinv
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._native import probing
-from bayescore.mcmc._target import Density, total
+from bayescore.mcmc._density import Density, total
 
 _SCALES = 1e-150, 1e100  # an improper density would otherwise run to overflow
 

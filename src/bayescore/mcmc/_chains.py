@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from bayescore._core.arrays import Matrix
+from bayescore.mcmc._density import BASE, PLAIN
 from bayescore.mcmc._diagnostics import SamplingWarning
 from bayescore.mcmc._names import Arrays, Layout
 from bayescore.mcmc._pace import Pace
-from bayescore.mcmc._target import BASE, PLAIN, Posterior
+from bayescore.mcmc._posterior import Posterior
 from bayescore.mcmc._trace import Trace
 
 

@@ -10,13 +10,15 @@ from scipy import LowLevelCallable
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.validation import Seed, as_finite, as_generator, check_count
+from bayescore.mcmc._density import PLAIN
 from bayescore.mcmc._gibbs.averages import rao_blackwell
 from bayescore.mcmc._gibbs.plan import Choices, Plan, Updates
 from bayescore.mcmc._models import predictive
 from bayescore.mcmc._models.builder import Builder
 from bayescore.mcmc._models.joint import Joint
 from bayescore.mcmc._names import Layout
-from bayescore.mcmc._target import PLAIN, Posterior, Target
+from bayescore.mcmc._posterior import Posterior
+from bayescore.mcmc._target import Target
 from bayescore.mcmc._trace import Trace
 
 

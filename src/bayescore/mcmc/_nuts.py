@@ -11,9 +11,10 @@ from bayescore._core.workers import blocks
 from bayescore._native import nuts as native
 from bayescore.mcmc._adaptation import matched, probe_scales, windows
 from bayescore.mcmc._chains import Kernel, apart
+from bayescore.mcmc._density import total
 from bayescore.mcmc._diagnostics import SamplingWarning
 from bayescore.mcmc._names import Arrays
-from bayescore.mcmc._target import Posterior, total
+from bayescore.mcmc._posterior import Posterior
 from bayescore.mcmc._walkers import settle
 
 _RECORDS = {

@@ -8,12 +8,14 @@ from bayescore._core.files import FilePath
 from bayescore._core.validation import check_count
 from bayescore.mcmc._chains import Chain, Sampled, warned
 from bayescore.mcmc._checkpoints import opened
+from bayescore.mcmc._density import PLAIN
 from bayescore.mcmc._gibbs.plan import Choices
 from bayescore.mcmc._gibbs.sampler import GibbsChain, Sweeps
 from bayescore.mcmc._model import Model
+from bayescore.mcmc._posterior import Posterior
 from bayescore.mcmc._run import run_chains
 from bayescore.mcmc._samplers import KERNELS, Proposal
-from bayescore.mcmc._target import PLAIN, LogDensity, Posterior
+from bayescore.mcmc._target import LogDensity
 from bayescore.mcmc._trace import Trace
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.validation import as_floats, check_count, check_finite
-from bayescore.mcmc._target import LogDensity, Posterior, Target
+from bayescore.mcmc._posterior import Posterior
+from bayescore.mcmc._target import LogDensity, Target
 
 
 def named_starts(x0: Any, count: int | None) -> list[Mapping[str, Any]]:

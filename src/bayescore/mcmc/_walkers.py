@@ -15,9 +15,10 @@ from bayescore.mcmc._adaptation import (
     windows,
 )
 from bayescore.mcmc._chains import Kernel, apart
+from bayescore.mcmc._density import Density, total
 from bayescore.mcmc._names import Arrays
 from bayescore.mcmc._pace import Pace
-from bayescore.mcmc._target import Density, Posterior, total
+from bayescore.mcmc._posterior import Posterior
 
 # The best step, in sds of a Gaussian: along one axis, and a slice's first bracket.
 _STEPS = {"joint": 2.38, "fitted": 2.38, "axes": 2.38, "slice": 3.0, "custom": 1.0}

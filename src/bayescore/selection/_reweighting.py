@@ -13,7 +13,8 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.validation import as_floats, check_choice, check_number
 from bayescore.mcmc import Model, SamplingWarning, Target, Trace
 from bayescore.mcmc import _diagnostics as diagnostics
-from bayescore.mcmc._target import PLAIN, Posterior
+from bayescore.mcmc._density import PLAIN
+from bayescore.mcmc._posterior import Posterior
 from bayescore.selection._jeffreys import JeffreysPrior
 from bayescore.selection._sensitivity import Sensitivity
 

@@ -54,7 +54,7 @@ def test_densities_and_gradients_match_scipy(name):
     function, parameters = shadow.laws["y"]
     pointwise = m.pointwise_log_likelihood(mcmc.Trace(np.full((1, 2, 1), 0.6), ["u"]))["y"]
     assert_allclose(pointwise, [[function(shadow.values["y"], *parameters)] * 2], rtol=1e-11)
-    density = mcmc._target.Posterior(m, 1, transform=False).density()
+    density = mcmc._posterior.Posterior(m, 1, transform=False).density()
     slope = (m([0.6 + 1e-6]) - m([0.6 - 1e-6])) / 2e-6
     assert_allclose(density.differentiate(np.array([0.6]))[1], slope, rtol=1e-6)
 

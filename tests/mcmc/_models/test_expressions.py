@@ -90,7 +90,7 @@ def test_gradients_match_differences(function):
     m = mcmc.Model()
     result = function(**variables(m))
     m.student_t("y", 3, result, sd=3, observed=np.resize(DATA, result.shape))
-    density = mcmc._target.Posterior(m, size := m._size()).density()
+    density = mcmc._posterior.Posterior(m, size := m._size()).density()
     point, steps = np.random.default_rng(0).normal(0, 0.4, size), 1e-6 * np.eye(size)
     up, down = (density.evaluate(point + sign * steps)[:, :2].sum(axis=1) for sign in (1, -1))
     assert_allclose(density.differentiate(point)[1], (up - down) / 2e-6, rtol=1e-5, atol=1e-5)
