@@ -32,7 +32,7 @@ from bayescore.kernels import Kernel
 from bayescore.likelihoods._binary import Logit, Probit, probit_of_share
 from bayescore.likelihoods._softmax import Softmax
 
-_LIKELIHOODS: dict[str, Any] = {"logit": Logit, "probit": Probit, "softmax": Softmax}
+LIKELIHOODS: dict[str, Any] = {"logit": Logit, "probit": Probit, "softmax": Softmax}
 _KINDS = {"ep": "EP", "laplace": "Laplace"}
 
 
@@ -161,7 +161,7 @@ class GPClassifier(Classifier):
 
     def _table(self, rows: Rows) -> Table:
         offset = np.broadcast_to(self.intercept_, (len(rows), *np.shape(self.intercept_)))
-        targets = Targets(_LIKELIHOODS[self._likelihood_name](), rows.y, rows.weight, offset)
+        targets = Targets(LIKELIHOODS[self._likelihood_name](), rows.y, rows.weight, offset)
         tol = tol_a_row(self, rows.weight.sum()) or TIGHT
         # The model outlives the call, so it must not share memory with the caller's arrays.
         table = Table(rows.X.copy(), targets, self.evidence_kind_, tol)
@@ -239,7 +239,7 @@ class GPClassifier(Classifier):
     def predict_log_proba(self, X: ArrayLike) -> Matrix:
         """Return the log probability of each of ``classes_``, averaged over the posterior."""
         check_is_fitted(self)
-        likelihood = _LIKELIHOODS[self._likelihood_name]()
+        likelihood = LIKELIHOODS[self._likelihood_name]()
         total = np.array(-np.inf)
         for logs in self._by_draw(X, likelihood.log_probabilities, corrected=True):
             total = np.logaddexp(total, logs)

@@ -47,7 +47,7 @@ from bayescore.mixture._expert_learning import (
 _WIDEST_GATE = 1e12  # beyond it, rounding makes the gate's Hessian singular
 
 
-def _known(rows: Rows) -> Indices:
+def rows_that_count(rows: Rows) -> Indices:
     if not len(kept := np.flatnonzero((rows.weight > 0) & ~np.isnan(rows.y))):
         raise ValueError("Every row has a sample_weight of zero, or NaN for y.")
     return kept
@@ -134,7 +134,7 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
         check_choice("inference", self.inference, ("map", "ml"))
         with all_or_nothing(self), workers(self.n_jobs) as pool, Progress(self.verbose) as progress:
             rows = self._rows(X, y, sample_weight, reset=True)
-            rows = rows[_known(rows)]
+            rows = rows[rows_that_count(rows)]
             k, d, n = self.n_components, rows.X.shape[1] + 1, rows.weight.sum()
             size = len(rows) * (10 * k + 3 * d) + 4 * (k * d) ** 2
             require_memory(size, f"A mixture of {k:,} experts", "Lower n_components.")
@@ -239,7 +239,7 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: MaybeArray = None) -> float:
         """Return the R² of :meth:`predict` on the known targets."""
         predicted, rows = self.predict(X), self._rows(X, y, sample_weight, reset=False)
-        kept = _known(rows)
+        kept = rows_that_count(rows)
         return float(r2_score(rows.y[kept], predicted[kept], sample_weight=rows.weight[kept]))
 
     def sample(self, X: ArrayLike, *, random_state: Seed = None) -> tuple[Vector, Indices]:

@@ -52,10 +52,10 @@ def latent(model: Any, X: Any, sample_weight: Any = None) -> Source:
 
 
 def experts(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Source:
-    from bayescore.mixture._experts import _known
+    from bayescore.mixture._experts import rows_that_count
 
     rows = model._rows(X, y, sample_weight, reset=False)
-    rows = rows[_known(rows)]
+    rows = rows[rows_that_count(rows)]
     _check_same(model, rows.fingerprint())
     k, d = len(model.coef_), count_weights(rows, np.ones(rows.X.shape[1], bool), True)
     total = model.log_likelihood(X, y, sample_weight=sample_weight)

@@ -285,7 +285,7 @@ def gp_regressor(
 
 
 def gp_classifier(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Source:
-    from bayescore.gp._classifier import _LIKELIHOODS
+    from bayescore.gp._classifier import LIKELIHOODS
 
     if model._draws is not None:
         return Source(_AVERAGED)
@@ -306,7 +306,7 @@ def gp_classifier(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Sour
         mean, variance = both[:, :size], both[:, size:].reshape(-1, size, size)
         root = "a softmax GP gives no covariance between its rows. Use WAIC or PSIS-LOO."
     return LatentFit(
-        _LIKELIHOODS[model._likelihood_name](),
+        LIKELIHOODS[model._likelihood_name](),
         rows.y,
         rows.weight,
         mean,
