@@ -79,11 +79,12 @@ def _columns(model: Any) -> dict[str, Any]:
 
 def _weights(model: Any, learned: dict[str, Any]) -> str | None:
     """A linear model with one row of weights: each beside its input's name, with its error."""
-    count, coef = getattr(model, "n_features_in_", 0), learned.get("coef")
+    count, coef = getattr(model, "n_features_in_", 0), learned.get("coef", ())
     if not (
-        "intercept_std" in learned
+        command_name(model) in ("linear", "glm", "logistic")
+        and "intercept_std" in learned
         and np.size(coef) == count <= MOST_CELLS
-        and np.size(learned.get("covariance")) == count**2
+        and np.size(learned.get("covariance", ())) == count**2
     ):
         return None
     names = ["(intercept)", *getattr(model, "feature_names_in_", map("x{}".format, range(count)))]
