@@ -1,6 +1,8 @@
 """A GLM's ceiling is above its density, and spares evaluations without changing a draw."""
 
+import os
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -76,6 +78,11 @@ DATA = {
     },
     "copied column": {"change": lambda X: X[:, [0, 1, 2, 3, 3]]},
     "zero column": {"change": lambda X: X * [1, 1, 0, 1, 1]},
+    "time stamps": {
+        "change": lambda X: X * [1, 1e6, 1e-8, 1, 1] + [0, 1.7e9, 0, 0, 0],
+        "variance": 1e8,
+    },
+    "many rows": {"n_rows": 14_000},
     "strong": {"strength": 2.5, "n_rows": 2000},
     "tight prior": {"variance": 1e-12},
 }
@@ -110,15 +117,32 @@ def test_draws_are_those_of_a_chain_without_it(link, options):
     assert_array_equal(ours.info["acceptance_rate"], other.info["acceptance_rate"])
 
 
-def test_threads_share_one_ceiling_and_cuts_change_no_draw(monkeypatch):
+def test_the_callers_thread_builds_the_one_ceiling_and_cuts_change_no_draw(monkeypatch):
     built, build = [], GLM._new_ceiling
-    monkeypatch.setattr(GLM, "_new_ceiling", lambda self: built.append(self) or build(self))
+    monkeypatch.setattr(
+        GLM, "_new_ceiling", lambda self: built.append(threading.current_thread()) or build(self)
+    )
     steps, target = {"n_warmup": 100, "random_state": 0}, regression("logit", n_rows=5000)
     first = mcmc.metropolis(target, n_draws=77, n_jobs=4, **steps)
-    assert built == [target]
     copied = pickle.loads(pickle.dumps(target))
     whole = mcmc.metropolis(copied, n_draws=200, n_jobs=1, **steps)
     assert_array_equal(mcmc.resume(first, target, n_draws=123).draws, whole.draws)
+    assert built == [threading.current_thread()]  # the only one that Ctrl-C reaches
+
+
+def test_workers_are_sent_the_ceiling_and_do_not_build_it_for_every_task(client):
+    home = os.getpid()
+
+    class BuiltHere(GLM):
+        def _new_ceiling(self):
+            assert os.getpid() == home
+            return super()._new_ceiling()
+
+    source, steps = regression("logit"), {"n_warmup": 100, "n_draws": 100, "random_state": 0}
+    target = BuiltHere(source._X, source._y, prior_variance=9.0)
+    there = mcmc.metropolis(target, client=client, **steps)
+    assert target._ceiling() is not None
+    assert_array_equal(there.draws, mcmc.metropolis(target, **steps).draws)
 
 
 def test_it_spares_most_refused_proposals_their_evaluation():

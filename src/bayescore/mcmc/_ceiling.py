@@ -19,20 +19,23 @@ NARROWING = {"logit": 0.5, "probit": 1.1, "poisson": 0.0, "gaussian": 0.0}
 _ROUNDING = 2.0**-40  # allowed for, as a share of the size of all that the density adds up
 _LOOSEST = 4.0  # nats above the density at a typical proposal, past which it refuses too few
 
+#: The arguments of ``glm.Ceiling``.
+Terms = tuple[Vector, Matrix, float, Vector, np.ndarray, Vector]
+
 
 def is_cheap(n_rows: int, size: int) -> bool:
     """Whether a ceiling costs under about a quarter of the density."""
     return size <= glm.WIDEST and size**3 / 6 + 2 * size**2 + 400 < n_rows * (size + 20) / 4
 
 
-def ceiling(
+def ceiling_terms(
     link: str,
     likelihood: Likelihood,
     data: tuple[Matrix, Vector, Vector],
     prior: tuple[Vector, Vector],
     centre: Vector,
     root: Matrix,
-) -> glm.Ceiling | None:
+) -> Terms | None:
     """From X, y and offsets, and the prior's means and variances. None if it would be too loose.
 
     ``root`` is upper triangular, and ``root.T @ root`` is the posterior's curvature at ``centre``.
@@ -44,15 +47,16 @@ def ceiling(
     terms = np.array([pull * (mean - centre), np.log(2 * np.pi * variance)]) / -2
     height, slope = terms.sum(), pull @ inverse
     bulk = np.abs(terms).sum() + (np.abs(pull) + variance**-0.5) @ reach
-    cubic, quartic = np.zeros((size, size**2)), np.zeros((size, size))
-    for rows in blocks(len(y), 2**18 // size**2):
-        Z, u = X[rows] @ inverse, X[rows] @ centre + offset[rows]
+    cubic, quartic = np.zeros((size, size, size)), np.zeros((size, size))
+    for rows in blocks(len(y), 2**16 // size):
+        Z, u = inverse.T @ X[rows].T, X[rows] @ centre + offset[rows]
         terms = np.array([likelihood.log_factor(y[rows], u), likelihood.log_constant(y[rows])])
         slopes, curvatures = likelihood.derivatives(y[rows], u)
-        height, slope = height + terms.sum(), slope + slopes @ Z
-        bends = likelihood.bend(y[rows], u, np.full(len(u), -1 / 6))
-        cubic += (Z.T * bends) @ (Z[:, :, None] * Z[:, None]).reshape(len(u), -1)
-        quartic += (Z.T * (NARROWING[link] / 24 * curvatures * np.vecdot(Z, Z))) @ Z
+        height, slope = height + terms.sum(), slope + Z @ slopes
+        bent = Z * likelihood.bend(y[rows], u, np.full(len(u), -1 / 6))
+        for j in range(size):
+            cubic[j, j:, j:] += (Z[j:] * bent[j]) @ Z[j:].T
+        quartic += (Z * (NARROWING[link] / 24 * curvatures * (Z * Z).sum(axis=0))) @ Z.T
         extents = np.abs(X[rows]) @ reach + np.abs(offset[rows])
         bulk += (1 + np.abs(terms)).sum() + (np.abs(slopes) + np.sqrt(curvatures)) @ extents
     margin, typical = _ROUNDING * bulk, size + 2.38**2
@@ -60,9 +64,7 @@ def ceiling(
         return None
     # On its own axes the quadratic form has no cross terms.
     weights, axes = np.linalg.eigh(quartic)
-    turned: np.ndarray = cubic.reshape(size, size, size)
+    turned = cubic[tuple(np.sort(np.indices(cubic.shape), axis=0))]  # the rest, by symmetry
     for _ in range(3):
         turned = np.tensordot(turned, axes, (0, 0))
-    return glm.Ceiling(
-        centre, axes.T @ root, height + margin, slope @ axes, turned, weights + margin
-    )
+    return centre, axes.T @ root, height + margin, slope @ axes, turned, weights + margin

@@ -50,6 +50,10 @@ class Chain(ABC):
     def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:
         """The shape and type of each thing that is kept with a draw."""
 
+    @classmethod  # noqa: B027
+    def prepare(cls, sampled: Any, options: dict[str, Any]) -> None:
+        """Do slow work that all chains need: once, and in the thread that Ctrl-C reaches."""
+
     @abstractmethod
     def begin(self, starts: Any, n_warmup: int, /) -> None:
         """Fill the state from a start for each chain, and warm up in the pace's stages."""

@@ -84,9 +84,10 @@ class Posterior:
             prior[0] if prior else None, likelihood, slope, low, high, self.transform
         )
 
-    def give_ceiling(self, density: native.Density) -> None:
+    def ceiling(self) -> native.Function | None:
         if isinstance(self.source, Target) and (ceiling := self.source._ceiling()) is not None:
-            density.set_ceiling(native_function("ceiling", ceiling, self.size, False))
+            return native_function("ceiling", ceiling, self.size, False)
+        return None
 
     def threads(self, n_jobs: int | None) -> int:
         """Python functions only slow each other down, and may not be safe to share."""

@@ -134,6 +134,8 @@ def run_chains(
         if where := (job.file, "") if job.file else enclosing:
             book = Logbook(*where, course)
             book.restore(run, places, outputs)
+        if any(place["n_draws"] < n_draws for place in places):
+            kernel.prepare(sampled, options)
         with Progress(verbose, n_steps) as progress:
             going = _Run(course, places, outputs, book, progress)
             if cluster := current_cluster():

@@ -103,8 +103,13 @@ class WalkerKernel(Kernel):
     ) -> None:
         super().__init__(posterior, options, state, pace)
         self._move, self._rungs = options["move"], options["rungs"]
-        if self._rungs == 1:
-            posterior.give_ceiling(self.density)
+        if self._rungs == 1 and (ceiling := posterior.ceiling()) is not None:
+            self.density.set_ceiling(ceiling)
+
+    @classmethod
+    def prepare(cls, sampled: Posterior, options: dict[str, Any]) -> None:
+        if options["rungs"] == 1:
+            sampled.ceiling()  # which the target keeps
 
     @classmethod
     def records(cls, options: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], type]]:

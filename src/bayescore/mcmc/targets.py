@@ -20,7 +20,7 @@ from bayescore.inference._irls import irls
 from bayescore.likelihoods._binary import Binary
 from bayescore.likelihoods._named import check_supported, named
 from bayescore.likelihoods._regression import Gaussian
-from bayescore.mcmc._ceiling import ceiling, is_cheap
+from bayescore.mcmc._ceiling import Terms, ceiling_terms, is_cheap
 from bayescore.mcmc._target import Target
 
 __all__ = ["GLM"]
@@ -129,20 +129,22 @@ class GLM(Target):
         prior, likelihood = (LowLevelCallable(part.capsule) for part in self._native)
         return {"log_prior": prior, "log_likelihood": likelihood}
 
-    def _new_ceiling(self) -> glm.Ceiling | None:
+    def _new_ceiling(self) -> Terms | None:
         if not is_cheap(*self._X.shape):
             return None
         data, prior = (self._X, self._y, self._offset), (self._mean, self._variance)
         try:
             with np.errstate(all="ignore"):
-                return ceiling(self._link, self._likelihood, data, prior, *self._peak())
+                return ceiling_terms(self._link, self._likelihood, data, prior, *self._peak())
         except np.linalg.LinAlgError:
             return None  # the curvature overflows, but a chain can still go from a given start
 
     def _ceiling(self) -> LowLevelCallable | None:
         with self._native_lock:  # a second one would free the first under another chain's thread
+            if "_ceiling_terms" not in vars(self):
+                self._ceiling_terms = self._new_ceiling()  # these pickle, for a cluster's workers
             if "_native_ceiling" not in vars(self):
-                self._native_ceiling = self._new_ceiling()
+                self._native_ceiling = self._ceiling_terms and glm.Ceiling(*self._ceiling_terms)
         return self._native_ceiling and LowLevelCallable(self._native_ceiling.capsule)
 
     def _data(self) -> Any:
