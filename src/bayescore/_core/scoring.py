@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from bayescore._core.arrays import Matrix, Vector
-from bayescore._core.rows import check_inputs, stored_inputs
+from bayescore._core.inputs import check_inputs, stored_inputs
 from bayescore._core.scale import Moments
 from bayescore._core.source import BLOCK_CELLS, Block, Source, Values
 from bayescore._core.stored import Stored, as_stored

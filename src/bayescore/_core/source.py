@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import digest, numeric_inputs, sample_indices
+from bayescore._core.inputs import numeric_inputs
+from bayescore._core.rows import digest, sample_indices
 from bayescore._core.stored import Stored, as_stored
 from bayescore._core.validation import (
     as_floats,

@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.inputs import validated
 from bayescore._core.labels import places_among
-from bayescore._core.rows import validated
 from bayescore._core.sparse import canonical_csr, entry_row
 from bayescore._core.validation import (
     check_finite,

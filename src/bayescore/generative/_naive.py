@@ -13,8 +13,8 @@ from sklearn.utils.validation import validate_data
 from bayescore._core.arrays import Indices, Matrix
 from bayescore._core.cluster import loaded
 from bayescore._core.columns import split_columns
+from bayescore._core.inputs import column_names
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import column_names
 from bayescore._core.validation import as_floats, check_finite, check_number, column_label, per_row
 from bayescore.distributions._counts import without_gaps
 from bayescore.distributions._discrete import Bernoulli, Categorical, Multinomial

@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix
 from bayescore._core.estimator import all_or_nothing, warn_unless_converged
+from bayescore._core.inputs import check_inputs
 from bayescore._core.labels import check_known_labels, check_labelled_rows
 from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
-from bayescore._core.rows import Rows, check_inputs, check_rows
+from bayescore._core.rows import Rows, check_rows
 from bayescore._core.validation import Seed, as_generator, check_choice
 from bayescore._core.workers import Workers, blocks, workers
 from bayescore.gp import _integration

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.inputs import validated
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import validated
 from bayescore._core.validation import place
 from bayescore._core.workers import blocks
 from bayescore.inference._digests import canonical

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, issparse, vstack
 
 from bayescore._core.arrays import Indices, Vector
 from bayescore._core.cluster import loaded
-from bayescore._core.rows import column_names
+from bayescore._core.inputs import column_names
 from bayescore._core.sparse import entry_row, real_csr
 from bayescore._core.validation import as_floats
 from bayescore._native import items as native

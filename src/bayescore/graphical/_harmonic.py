@@ -15,9 +15,9 @@ from threadpoolctl import ThreadpoolController
 
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.estimator import all_or_nothing
+from bayescore._core.inputs import check_inputs
 from bayescore._core.labels import as_labels, check_class_prior, known_places
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import check_inputs
 from bayescore._core.scoring import total_of_rows
 from bayescore._core.sparse import Sparse, as_sparse, entry_place, entry_rows, symmetric
 from bayescore._core.validation import (

@@ -13,9 +13,9 @@ from scipy.optimize import linear_sum_assignment
 
 from bayescore._core.arrays import Indices, Matrix, MaybeArray
 from bayescore._core.estimator import all_or_nothing, extend_docstring
+from bayescore._core.inputs import column_names
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.rows import column_names
 from bayescore._core.validation import (
     Seed,
     as_floats,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayescore._core.arrays import Indices
-from bayescore._core.rows import column_names
+from bayescore._core.inputs import column_names
 from bayescore._core.stored import Stored
 from bayescore._core.validation import as_floats, check_finite
 from bayescore._core.workers import Workers, blocks

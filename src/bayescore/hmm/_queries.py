@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.columns import one_column
 from bayescore._core.estimator import Estimator, as_fitted, require_fitted_options
+from bayescore._core.inputs import column_names, record_columns
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import column_names, record_columns
 from bayescore._core.stored import Stored
 from bayescore._core.validation import Seed, as_floats, check_count, generator_for
 from bayescore._core.workers import workers

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import validated
+from bayescore._core.inputs import validated
 from bayescore._core.sparse import canonical_csr, entry_row
 from bayescore._core.validation import place
 from bayescore.distributions._family import Block, Columns

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import record_columns, sample_indices, validated
+from bayescore._core.inputs import record_columns, validated
+from bayescore._core.rows import sample_indices
 from bayescore._core.stored import Stored
 from bayescore._core.validation import as_floats, check_amounts, per_row, require_weight
 from bayescore._core.workers import Workers, add_each, blocks

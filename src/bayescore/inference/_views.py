@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bayescore._core.arrays import Indices
-from bayescore._core.rows import as_table
+from bayescore._core.inputs import as_table
 from bayescore._core.stored import Stored, as_stored
 from bayescore._core.workers import Workers, stints
 

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.columns import split_columns
+from bayescore._core.inputs import column_names
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import column_names
 from bayescore._core.text import own_width, pack
 from bayescore._core.validation import as_finite
 from bayescore._core.workers import blocks

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bayescore._core.arrays import Indices, Matrix, Vector
-from bayescore._core.rows import stored_inputs, validated
+from bayescore._core.inputs import stored_inputs, validated
 from bayescore._core.source import Values, floats, open_numbers
 from bayescore._core.sparse import entry_row
 from bayescore._core.validation import (

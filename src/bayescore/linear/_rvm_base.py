@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.copies import without_copies
 from bayescore._core.estimator import Estimator
+from bayescore._core.inputs import check_inputs
 from bayescore._core.overflow import check_overflow
 from bayescore._core.progress import Progress
-from bayescore._core.rows import Rows, check_inputs
+from bayescore._core.rows import Rows
 from bayescore._core.validation import check_choice, check_count, check_number
 from bayescore._core.workers import blocks, workers
 from bayescore.kernels import RBF, Kernel

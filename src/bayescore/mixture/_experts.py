@@ -15,9 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.estimator import all_or_nothing
+from bayescore._core.inputs import check_inputs
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.rows import Rows, check_inputs, check_targets
+from bayescore._core.rows import Rows, check_targets
 from bayescore._core.scoring import weighted_sum
 from bayescore._core.validation import (
     Seed,

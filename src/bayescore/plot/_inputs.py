@@ -7,7 +7,7 @@ import numpy as np
 
 from bayescore._core.arrays import Vector
 from bayescore._core.columns import positions
-from bayescore._core.rows import column_names
+from bayescore._core.inputs import column_names
 from bayescore._core.validation import as_floats, check_finite
 from bayescore.plot._canvas import Axes, library, plain
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayescore._core.rows import as_table
+from bayescore._core.inputs import as_table
 from bayescore.selection._criteria_inputs import require_fitted
 from bayescore.selection._criteria_results import InapplicableError
 from bayescore.selection._criteria_sources import Counted, Source

@@ -8,9 +8,10 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.inputs import check_inputs
 from bayescore._core.labels import check_known_labels
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import Rows, check_inputs, check_rows
+from bayescore._core.rows import Rows, check_rows
 from bayescore._core.sparse import canonical_csr
 from bayescore._core.validation import per_row
 from bayescore._core.workers import workers

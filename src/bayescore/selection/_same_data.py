@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bayescore._core.rows import as_table, digest
+from bayescore._core.inputs import as_table
+from bayescore._core.rows import digest
 from bayescore._core.sparse import canonical_csr
 from bayescore._core.validation import per_row
 from bayescore._core.workers import blocks

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix, MaybeArray, Vector
 from bayescore._core.estimator import all_or_nothing
+from bayescore._core.inputs import column_names
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.rows import column_names
 from bayescore._core.validation import Seed, check_choice, check_count, check_number, column_label
 from bayescore._core.workers import Workers, blocks, workers
 from bayescore.distributions._moments import summarise

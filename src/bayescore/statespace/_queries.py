@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bayescore._core.arrays import Matrix, MaybeArray
 from bayescore._core.columns import one_column
+from bayescore._core.inputs import column_names
 from bayescore._core.memory import require_memory
-from bayescore._core.rows import column_names
 from bayescore._core.validation import Seed, check_count, generator_for
 from bayescore._core.workers import workers
 from bayescore.distributions import NormalPredictive, Predictive

@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from bayescore._core.arrays import Indices, Matrix, MaybeArray
 from bayescore._core.cluster import labelled
-from bayescore._core.rows import as_table, column_names
+from bayescore._core.inputs import as_table, column_names
 from bayescore._core.validation import as_floats, check_finite
 from bayescore._core.workers import blocks
 from bayescore.inference._digests import (
