@@ -170,6 +170,7 @@ def integrate(
         gradient=density.gradient,
         n_draws=estimator.n_draws,
         n_warmup=max(estimator.n_draws // 2, 20),
+        target_acceptance=0.9,  # the user has no option with which to cure a divergence
         max_depth=6,  # which bounds the cost where an evidence has steps, as a t's may
         n_chains=_N_CHAINS,
         bounds=[tuple(ends) for ends in space.box.T],
