@@ -246,7 +246,7 @@ def test_approximate_methods_answer_by_name(named):
         (lambda g: g.add_factor(["a"], log_table=[1e308, 0]), "peaks at 1e.308"),
         (lambda g: g.add_factor(["a"], log_table=[-1e308] * 2), "peaks at -1e.308"),
         (lambda g: g.marginals({"a": np.arange(2)}), "0 to 1"),
-        (lambda g: g.marginals(damping=7), "must be below 1; got 7"),
+        (lambda g: g.marginals(damping=7), "damping .* below 1; got 7"),
         (lambda g: g.marginals({"a": -1}), "0 to 1"),
         (lambda g: g.marginals({"a": 0.5}), "0 to 1"),
         (lambda g: g.marginals({"a": 10**400}), "0 to 1"),

@@ -134,8 +134,8 @@ def test_samplers_match_posteriordb(posterior, reference_data):
     given = compiled(log_density), np.full(len(bounds), 0.5)
     fitted = partial(mcmc.metropolis, proposal="fitted")
     runs = {mcmc.metropolis: {"thin": 2}, fitted: {}, mcmc.slice_sampling: {}, mcmc.nuts: {}}
-    if posterior is gp_pois_regr:
-        runs = {mcmc.nuts: {"target_acceptance": 0.9, "n_draws": 700}}  # too curved for a walk
+    if posterior is gp_pois_regr:  # too curved for a walk, or for long steps in its tail
+        runs = {mcmc.nuts: {"target_acceptance": 0.98, "n_draws": 2500}}
     for sampler, options in runs.items():
         trace = mcmc.Trace(report(sampler(*given, bounds=bounds, random_state=0, **options).draws))
         assert trace.rhat().max() < 1.02, sampler

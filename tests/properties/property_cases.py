@@ -143,7 +143,7 @@ CASES = _named(
     Case(latent.FactorAnalysis(1), rows.gappy_factors, DENSITY, many=2100),
     Case(latent.MixtureOfFactorAnalyzers(2, n_init=2), rows.clustered_factors, DENSITY, many=2100),
     Case(latent.ICA(), rows.sources, DENSITY, 200, many=9000),
-    Case(hmm.GaussianHMM(2), rows.in_sequences(rows.clusters), DENSITY),
+    Case(hmm.GaussianHMM(2), rows.in_sequences(rows.clusters), DENSITY, many=140_000),
     Case(
         hmm.GaussianHMM(2, covariance_type="full", inference="variational"),
         rows.in_sequences(rows.clusters),
@@ -155,7 +155,7 @@ CASES = _named(
     Case(hmm.GaussianRegressionHMM(2, n_init=2), rows.switching_lines, DRIVEN),
     Case(hmm.PoissonRegressionHMM(2, n_init=2), rows.switching_rates, Law(("covariates",))),
     Case(hmm.BernoulliHMM(2), rows.in_sequences(rows.bits), DISCRETE),
-    Case(hmm.CategoricalHMM(2), rows.in_sequences(rows.symbols, [0]), DISCRETE),
+    Case(hmm.CategoricalHMM(2), rows.in_sequences(rows.symbols, [0]), DISCRETE, many=140_000),
     Case(hmm.MultinomialHMM(2, n_trials=9), rows.in_sequences(rows.counts), DISCRETE),
     Case(hmm.PoissonHMM(2), rows.in_sequences(rows.counts), DISCRETE),
     Case(statespace.LinearGaussianSSM(1, n_init=1), rows.series, DENSITY, many=20_000),
