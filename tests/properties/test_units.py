@@ -112,3 +112,12 @@ def test_an_offset_moves_the_means_alone(name):
         return np.full(width, 1 / SPREAD), OFFSET * (-1) ** np.arange(width)
 
     assert_follows(name, change, 4 * CASES[name].n * STEP)
+
+
+def test_units_do_not_tip_a_tie_between_starting_clusters():
+    """These rows have a remote pair, of which either is just as good a seed for k-means."""
+    name = "DirichletProcessMixture"
+    for draw in range(6):
+        generator = np.random.default_rng([zlib.crc32(name.encode()), draw])
+        unit = np.array([1e-8, 1e8]) * generator.uniform(1, 2, 2) / SPREAD
+        assert_follows(name, lambda _, unit=unit: (unit, np.zeros(2)), CASES[name].n * ROUNDING)
