@@ -165,7 +165,7 @@ class GLM(Target):
         mode, _ = irls(self._likelihood, X, y, np.ones(len(y)), np.zeros(self._size()), **given)
         _, curvature = self._likelihood.derivatives(y, X @ mode + self._offset)
         rows = np.vstack([X * np.sqrt(curvature)[:, None], np.diag(np.sqrt(precision))])
-        return mode, np.linalg.qr(rows, mode="r")
+        return mode, np.asarray(np.linalg.qr(rows, mode="r"))
 
     def _starts(self, generator: np.random.Generator, n: int) -> Matrix:
         """Twice as wide as Laplace's Gaussian. The prior may be far too wide for raw columns."""
