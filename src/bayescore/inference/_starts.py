@@ -48,15 +48,16 @@ def cluster(
     # The fuller half of the rows gives the seeds, as a filled gap lies between the clusters.
     fullness = np.zeros(len(points)) if seen is None else seen.sum(axis=1)
     full = fullness >= np.sort(fullness)[-max(len(points) // 2, n_clusters)]
+    candidates = points[full]
     # Two near rows tie exactly as seeds. Rounded, they do so the same way in any units.
     _, picks = kmeans_plusplus(
-        points[full].astype(np.float32).astype(np.float64),
+        candidates.astype(np.float32).astype(np.float64),
         n_clusters,
         sample_weight=None if weight is None else weight[full],
         random_state=seed,
         n_local_trials=trials,
     )
-    centres = points[full][picks]
+    centres = candidates[picks]
     masses = np.ones((len(points), 1)) if weight is None else weight[:, None]
     masses = np.ascontiguousarray(masses if seen is None else masses * seen)
     moments = points * masses

@@ -63,7 +63,8 @@ def _title(ax: canvas.Axes, name: str, draws: Matrix) -> None:
         return
     note = "never moved"
     if not diagnostics.is_stuck(draws):
-        note = f"R-hat {diagnostics.rhat(draws):.3f}, ESS {diagnostics.ess(draws):,.0f}"
+        rhat, ess = diagnostics.rhat_and_ess(draws)
+        note = f"R-hat {rhat:.3f}, ESS {ess:,.0f}"
     ax.set_title(note, loc="right", fontsize="small")
 
 
