@@ -78,7 +78,7 @@ cases = pytest.mark.parametrize(
         (kind, shape, n)
         for kind in ["Gaussians", "symbols"]
         for shape in ["sticky", "restless", "left to right", "apart"]
-        for n in ([2, 3, 4, 7, 16, 37] if shape == "sticky" else [2, 4, 33])
+        for n in ([2, 3, 4, 6, 7, 11, 16, 37] if shape == "sticky" else [2, 4, 7, 16, 33])
     ],
 )
 
@@ -120,7 +120,7 @@ def test_a_step_of_baum_welch_is_that_of_the_recursions_in_logs(kind, shape, n, 
     assert_allclose((model.covars_ * mass)[used], scatter[used], rtol=1e-8)
 
 
-@pytest.mark.parametrize("n", [2, 4, 16, 40, 260])
+@pytest.mark.parametrize("n", [2, 4, 10, 16, 40, 260])
 def test_exact_ties_go_to_the_lower_state(n):
     # Twin states have the same moves and the same evidence, so their scores have the same bits.
     generator = np.random.default_rng(n)

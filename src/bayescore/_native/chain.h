@@ -41,6 +41,17 @@ PRIMITIVE void prefetch(const void *p, ptrdiff_t bytes) {
 #endif
 }
 
+/* The place of the lowest bit that is set. One must be. */
+PRIMITIVE int lowest_bit(unsigned int set) {
+#ifdef __GNUC__
+    return __builtin_ctz(set);
+#else
+    int place = 0;
+    while (!(set >> place & 1)) place++;
+    return place;
+#endif
+}
+
 /* Bits j and 4 + j of the index are a state. Byte j of the entry is 8 times that state, so that a
  * step back along a path waits on one shift. */
 #define SOURCE(p, j) (((p) >> (j) & 1u) << 3 | ((p) >> (j) & 16u)) << 8 * (j)

@@ -9,32 +9,25 @@ those are in cache.
 
 import numpy as np
 
-from libc.math cimport log
 from libc.string cimport memchr, memset
 from scipy.linalg.cython_blas cimport dgemm
 
-from bayescore._native.chain_max cimport STRETCH, Glide, Leader, _glide, _maximize, _trace_back
+from bayescore._native.chain_max cimport Leader, _maximize, _trace_back
+from bayescore._native.chain_max_glides cimport STRETCH, Glide, _glide
 from bayescore._native.chain_rows cimport (
-    BAND, CHUNK, LEAST_TRANSITION, NARROW, Evidence, Tables, Total, _banded, _copy,
-    _exponentiate, _prepare, _prepare_gaussians, flag,
+    CHUNK, HELD, Evidence, Tables, Total, _copy, _exponentiate, _prepare, _prepare_gaussians, flag,
 )
+from bayescore._native.chain_source cimport TALLIES, Source, _add_statistics, _later
 from bayescore._native.chain_sum cimport _filter, _normalise, _sample, _smooth
-from bayescore._native.families_diagonal cimport _accumulate, _diagonal_sums, _has_gaps
+from bayescore._native.families_diagonal cimport _accumulate
 from bayescore._native.layout cimport require
 from bayescore._native.simd cimport LANES, vload
+
+include "chain_tables.pxi"
 
 cdef enum:
     PIECE = 16384  # rows × width of whole sequences that are taken together
     FOLLOWED = 32  # the width from which a leader saves more than its mispredicted branches cost
-    TALLIES = 4  # narrow rows take turns at these, as each sum in memory waits on the last
-
-# Row t's log likelihoods are table[t], or table[index[t]], or those of the Gaussians at table[t].
-cdef struct Source:
-    const double* table
-    Py_ssize_t columns
-    const Py_ssize_t* index
-    Py_ssize_t kinds  # the table's rows
-    const double* gaussians
 
 cdef struct Sums:
     double* starts
@@ -42,32 +35,11 @@ cdef struct Sums:
     double* statistics
 
 
-cdef inline Source _later(Source source, Py_ssize_t rows) noexcept nogil:
-    if source.index:
-        source.index += rows
-    else:
-        source.table += rows * source.columns
-    return source
-
-
 cdef inline Tables _of_width(const Tables* c, Py_ssize_t width) noexcept nogil:
-    """A copy whose width the compiler knows."""
+    """A copy whose width the compiler knows, or at least knows to exceed HELD."""
     cdef Tables known = c[0]
     known.width = width
     return known
-
-
-def _aligned(rows, width):
-    """An empty matrix that starts on a cache line."""
-    memory = np.empty(rows * width + 8)
-    cdef double[::1] cells = memory
-    cdef Py_ssize_t skip = -<size_t>&cells[0] % 64 // 8
-    return memory[skip:skip + rows * width].reshape(rows, width)
-
-
-cdef Py_ssize_t _width(Py_ssize_t states):
-    cdef Py_ssize_t step = max(LANES, 2)
-    return (states + step - 1) // step * step
 
 
 cdef Py_ssize_t _n_rows(const Py_ssize_t[::1] ends):
@@ -77,59 +49,6 @@ cdef Py_ssize_t _n_rows(const Py_ssize_t[::1] ends):
 cdef inline Py_ssize_t _chunk(Py_ssize_t width) noexcept nogil:
     """Few enough rows that they leave the first cache to the matrix."""
     return min(max(1024 // width, 4), CHUNK) if width < 48 else 4
-
-
-cdef class Chain:
-    """Start and transition probabilities, laid out for the passes. Threads may share one."""
-
-    cdef Tables tables
-    cdef object buffers  # keeps what `tables` points to alive
-
-    def __cinit__(self, const double[::1] start not None, const double[:, ::1] matrix not None):
-        cdef Py_ssize_t states = start.shape[0], width = _width(states), i, j, n_links = 0
-        require(0 < states == matrix.shape[0] == matrix.shape[1], "one row a state is needed")
-        squares, vectors = _aligned(7 * width, width), _aligned(4, width)
-        links = np.empty((states + 1) ** 2, np.intp)
-        cdef double[:, :, ::1] square = squares.reshape(7, width, width)
-        cdef double[:, ::1] vector = vectors
-        cdef Py_ssize_t[::1] graph = links
-        cdef double* inward = &square[0, 0, 0]
-        cdef double* log_inward = &square[1, 0, 0]
-        cdef double* log_outward = &square[2, 0, 0]
-        cdef double* forward = &square[3, 0, 0]
-        cdef double* log_forward = &square[4, 0, 0]
-        cdef double* backward = &square[5, 0, 0]
-        cdef double* diagonals = &square[6, 0, 0]
-        cdef double value, kept
-        for j in range(width):
-            if j < states:
-                graph[j] = n_links
-            for i in range(width):
-                value = matrix[i, j] if i < states and j < states else 0.0
-                kept = inward[j * width + i] = value if value >= LEAST_TRANSITION else 0.0
-                forward[_banded(i, j, width)] = backward[_banded(j, i, width)] = kept
-                log_inward[j * width + i] = log_outward[i * width + j] = log(value)
-                log_forward[_banded(i, j, width)] = log_inward[j * width + i]
-                if width == LANES:
-                    diagonals[(i ^ j) * width + j] = kept
-                if value:
-                    graph[states + 1 + n_links] = i
-                    n_links += 1
-            vector[0, j] = start[j] if j < states else 1.0
-            vector[1, j] = log(start[j] if j < states else 0.0)
-            vector[2, j], vector[3, j] = j >= states, log_inward[j * width + j]
-        graph[states] = n_links
-        self.buffers = vectors, squares, links
-        self.tables = Tables(
-            states=states, width=width, start=&vector[0, 0], log_start=&vector[1, 0],
-            padding=&vector[2, 0], log_stay=&vector[3, 0], forward=forward, log_forward=log_forward,
-            backward=backward, diagonals=diagonals, inward=inward, log_inward=log_inward,
-            log_outward=log_outward, first_source=&graph[0], sources=&graph[states + 1],
-        )
-
-    def first_carry(self):
-        """The carry before the first row of a sequence."""
-        return self.buffers[0][:2].copy()
 
 
 cdef class Sweep:
@@ -199,7 +118,7 @@ cdef class Sweep:
     ) noexcept nogil:
         """Return the first impossible row, or ``count``, or -1 if the index leaves the table."""
         cdef const Tables* c = &self.chain.tables
-        cdef Tables narrow = _of_width(c, NARROW), band = _of_width(c, BAND)
+        cdef Tables known
         cdef Py_ssize_t outside = 0, t
         if source.index:
             for t in range(count):
@@ -208,30 +127,56 @@ cdef class Sweep:
                 return -1
             if first:
                 _prepare(c, source.table, source.kinds, best, &self.evidence)
-        if c.width == NARROW:
-            return _forward(self, &narrow, source, self.evidence, count, carry, best, total)
-        if c.width == BAND:
-            return _forward(self, &band, source, self.evidence, count, carry, best, total)
-        return _forward(self, c, source, self.evidence, count, carry, best, total)
+        if c.width == LANES:
+            known = _of_width(c, LANES)
+            return _forward(self, &known, source, self.evidence, count, carry, best, total)
+        if c.width == 2 * LANES:
+            known = _of_width(c, 2 * LANES)
+            return _forward(self, &known, source, self.evidence, count, carry, best, total)
+        if c.width == 3 * LANES:
+            known = _of_width(c, 3 * LANES)
+            return _forward(self, &known, source, self.evidence, count, carry, best, total)
+        if c.width == HELD:
+            known = _of_width(c, HELD)
+            return _forward(self, &known, source, self.evidence, count, carry, best, total)
+        known = _of_width(c, max(c.width, HELD + 1))
+        return _forward(self, &known, source, self.evidence, count, carry, best, total)
 
     cdef void _retreat(
         self, Py_ssize_t t, int size, double* out, Py_ssize_t stride, double* counts,
     ) noexcept nogil:
         """Smooth a chunk of rows from t on. The row after it is in ``scratch[2]``."""
         cdef const Tables* c = &self.chain.tables
-        cdef Tables narrow = _of_width(c, NARROW), band = _of_width(c, BAND)
+        cdef Tables known
         cdef int width = c.width
         cdef double one = 1.0
-        if width == NARROW:
-            _backward(self, &narrow, t, size, out, stride, counts)
-        elif width == BAND:
-            _backward(self, &band, t, size, out, stride, counts)
+        if width == LANES:
+            known = _of_width(c, LANES)
+            _backward(self, &known, t, size, out, stride, counts)
+        elif width == 2 * LANES:
+            known = _of_width(c, 2 * LANES)
+            _backward(self, &known, t, size, out, stride, counts)
+        elif width == 3 * LANES:
+            known = _of_width(c, 3 * LANES)
+            _backward(self, &known, t, size, out, stride, counts)
+        elif width == HELD:
+            known = _of_width(c, HELD)
+            _backward(self, &known, t, size, out, stride, counts)
         else:
-            _backward(self, c, t, size, out, stride, counts)
+            known = _of_width(c, max(width, HELD + 1))
+            _backward(self, &known, t, size, out, stride, counts)
         if width > LANES:
             # pairs += filtered.T @ ratios, while both are in cache
             dgemm("N", "T", &width, &width, &size, &one, &self.ratios[0, 0], &width,
                   &self.rows[t, 0], &width, &one, &self.pairs[0, 0], &width)
+
+    cdef void _trace(self, Py_ssize_t count, Py_ssize_t later, Py_ssize_t* out) noexcept nogil:
+        cdef const Tables* c = &self.chain.tables
+        cdef Tables known = _of_width(c, HELD)
+        if c.width == HELD:
+            _trace_back(&known, &self.last[0], count, &self.rows[0, 0], &self.logged[0], later, out)
+        else:
+            _trace_back(c, &self.last[0], count, &self.rows[0, 0], &self.logged[0], later, out)
 
     cdef void _clear(self) noexcept nogil:
         cdef Py_ssize_t width = self.pairs.shape[0]
@@ -301,8 +246,7 @@ cdef class Sweep:
                     _later(source, first), count, &carry[0, 0], path != NULL, total, first == 0
                 )
                 if done == count and path:
-                    _trace_back(c, &self.last[0], count, &self.rows[0, 0], &self.logged[0], 0,
-                                path + first)
+                    self._trace(count, 0, path + first)
                 elif done == count and sums:
                     self._add_up(_later(source, first), count, sums)
         require(done >= 0, "the index must pick rows of the table")
@@ -400,8 +344,8 @@ cdef class Sweep:
                 if self.logged[t]:
                     _exponentiate(row, 0.0, c.width, &self.scratch[0, 0])
                     row = &self.scratch[0, 0]
-                elif c.width == LANES:
-                    _normalise(row, LANES, &self.scratch[0, 0])
+                elif c.width <= HELD:
+                    _normalise(row, c.width, &self.scratch[0, 0])
                     row = &self.scratch[0, 0]
                 _copy(row, c.states, &out[t, 0])
 
@@ -445,10 +389,8 @@ cdef class Sweep:
     def trace_back(self, Py_ssize_t later, Py_ssize_t[::1] out not None):
         """Write the best path, given the state of the row after the segment."""
         self._check_path(later, out)
-        cdef const Tables* c = &self.chain.tables
         with nogil:
-            _trace_back(c, &self.last[0], self.count, &self.rows[0, 0], &self.logged[0], later,
-                        &out[0])
+            self._trace(self.count, later, &out[0])
 
 
 cdef inline Py_ssize_t _forward(
@@ -465,9 +407,9 @@ cdef inline Py_ssize_t _forward(
     e.row_bytes = sizeof(Py_ssize_t) if index else columns * sizeof(double)
     while t < count:
         size = (STRETCH if best else CHUNK) if index else _chunk(c.width)
-        if best and source.gaussians and c.width == LANES:
+        if best and source.gaussians and c.width <= HELD:
             t = _glide(c, Glide(source.table, columns, source.gaussians, e), True, &sweep.last[0],
-                       t, count, carry + LANES, &sweep.logged[0], total)
+                       t, count, carry + c.width, &sweep.rows[0, 0], &sweep.logged[0], total)
             if t == count:
                 break
             if sweep.last[t]:
@@ -501,29 +443,6 @@ cdef inline void _backward(
     _smooth(c, &sweep.last[t], size, &sweep.logged[t], &sweep.rows[t, 0], &sweep.predicted[t, 0],
             &sweep.scratch[2, 0], out, stride, &sweep.ratios[0, 0], counts, &sweep.pairs[0, 0],
             &sweep.scratch[0, 0])
-
-
-cdef void _add_statistics(
-    Source source, const double* weights, Py_ssize_t count, Py_ssize_t states, Py_ssize_t width,
-    double* sums,
-) noexcept nogil:
-    cdef Py_ssize_t columns = source.columns, t, q
-    cdef bint gaps
-    if source.gaussians:
-        gaps = _has_gaps(source.table, count * columns)
-        for q in range((states + LANES - 1) // LANES):
-            _diagonal_sums(source.table, weights + q * LANES, width, count, columns, gaps,
-                           source.gaussians + q * (3 * columns + 1) * LANES,
-                           sums + q * 3 * columns * LANES)
-    elif width == LANES:
-        for t in range(count):
-            _accumulate(sums + ((t & (TALLIES - 1)) * source.kinds + source.index[t]) * LANES,
-                        vload(weights + t * LANES))
-    else:
-        for t in range(count):
-            for q in range(width // LANES):
-                _accumulate(sums + source.index[t] * width + q * LANES,
-                            vload(weights + t * width + q * LANES))
 
 
 def walk(

@@ -3,165 +3,29 @@
 # Where a row is one vector, the forward pass has time to spare, and packs the row's pointers in a
 # byte. Otherwise it keeps the scores, from which the one pointer that is needed is found later.
 #
-# Such narrow steps mostly wait on each other, so a *glide* cuts a long stretch into parts and takes
-# a step of each in turn. A part begins a margin early, from a guess. It is kept only if its scores
-# at the cut prove to be those of the part before, but for a constant.
-#
 # Most steps of a wide chain need few sources. Against a *leader* b, state i can win a state other
 # than itself only if score[i] + the largest log A[i, j] - log A[b, j] reaches score[b]. A step
 # takes the leader, those rivals and each state's own score, for the same bits as a full product.
 
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
-from libc.string cimport memchr
 
+from bayescore._native.chain_max_glides cimport LOWEST_SCORE, Glide, _glide, _lane_step
 from bayescore._native.chain_rows cimport (
-    SOURCES, Evidence, Tables, Total, _add, _copy, _padded, _product, flag, prefetch, vspill,
+    HELD, SOURCES, Evidence, Tables, Total, _add, _copy, _product, flag, lowest_bit, prefetch,
 )
 from bayescore._native.simd cimport (
-    ALL_LANES, LANES, vec, vlane, vlargest, vless, vload, vmax, vsplat, vstore,
+    ALL_LANES, LANES, vec, vlargest, vless, vload, vmax, vsplat, vstore,
 )
 
 cdef enum:
-    LOWEST_SCORE = -256  # scores are lifted back to zero, where floats tell close paths apart
     LONGEST_PAUSE = 255
-    STRETCH = 16384  # the most rows that are cut
-    PARTS = 4
-    MARGIN = 128  # the rows before a cut in which its far side forgets where it began
-
-# What a glide reads: the values and the parameters of diagonal Gaussians, or prepared evidence.
-cdef struct Glide:
-    const double* x
-    Py_ssize_t columns
-    const double* gaussians
-    Evidence e
 
 cdef struct Leader:
     Py_ssize_t state
     double* reaches  # [leader, rival], each row found when it is first needed
     flag* found
     Py_ssize_t pause, wait  # full products to take, after steps that had too many rivals
-
-
-cdef inline vec _lane_step(
-    vec score, const double* matrix, bint busy, flag* pointers,
-) noexcept nogil:
-    """Bits j and 4 + j of ``pointers`` become the low and high bits of state j's best source.
-
-    If other steps keep the processor ``busy``, lanes come through memory: later, but for less work.
-    """
-    cdef double spilled[LANES]
-    cdef vec lanes[4]
-    cdef int i
-    if busy:
-        vspill(spilled, score)
-    for i in range(LANES):
-        lanes[i] = vsplat(spilled[i]) if busy else vlane(score, i)
-    cdef vec a = vload(matrix) + lanes[0], b = vload(matrix + LANES) + lanes[1]
-    cdef vec top = vmax(a, b)
-    cdef int low = vless(a, b), high = 0
-    if LANES == 4:
-        a = vload(matrix + 2 * LANES) + lanes[2]
-        b = vload(matrix + 3 * LANES) + lanes[3]
-        high = vless(top, vmax(a, b))
-        low = (low & ~high) | (vless(a, b) & high)
-        top = vmax(vmax(a, b), top)
-    pointers[0] = low | high << 4
-    return top
-
-
-cdef inline Py_ssize_t _lane_steps(
-    const Tables* c, Glide g, bint gaussian, Py_ssize_t t, Py_ssize_t stop, int n, Py_ssize_t apart,
-    vec* ahead, double* gained,  # in and out: the scores before the row, and what was taken off
-    flag* pointers,
-) noexcept nogil:
-    """Rows from t on, in ``n`` parts that lie ``apart``. Return where the first stopped."""
-    cdef const double* matrix = c.log_forward
-    cdef const double* p = g.gaussians
-    cdef vec constants = vsplat(0.0), z
-    cdef vec score[PARTS]
-    cdef double peak = 0.0, lift
-    cdef Py_ssize_t first = t, columns = g.columns, d
-    cdef int k
-    cdef bint stuck = False
-    if gaussian:
-        constants = _padded(c, vload(p + 3 * columns * LANES))
-        peak = vlargest(constants)
-        constants = constants - peak
-    while t < stop:
-        for k in range(n):
-            if gaussian:
-                prefetch(g.x + (t + k * apart) * columns, 1024)
-                score[k] = constants
-            else:
-                score[k] = vload(g.e.logs + g.e.index[t + k * apart] * LANES)
-        for d in range(columns if gaussian else 0):
-            for k in range(n):
-                z = g.x[(t + k * apart) * columns + d] - vload(p + d * LANES)
-                z = z * vload(p + (columns + d) * LANES)
-                score[k] = score[k] - z * z
-        for k in range(n):
-            z, score[k] = score[k], score[k] + ahead[k]
-            if not vless(vsplat(LOWEST_SCORE), score[k]):
-                lift = vlargest(score[k])
-                if lift > 2 * LOWEST_SCORE:
-                    ahead[k], gained[k] = ahead[k] - lift, gained[k] + lift
-                    score[k] = z + ahead[k]
-                else:
-                    stuck = True
-        if stuck:
-            break
-        for k in range(n):
-            ahead[k] = _lane_step(score[k], matrix, n > 1, pointers + t + k * apart)
-            if not gaussian:
-                gained[k] += g.e.shifts[g.e.index[t + k * apart]]
-        t += 1
-    for k in range(n):
-        gained[k] += peak * (t - first)
-    return t
-
-
-cdef inline bint _alike(vec a, vec b) noexcept nogil:
-    """Whether scores differ by a constant, but for rounding."""
-    if min(vlargest(a), vlargest(b)) == -INFINITY:
-        return False
-    a, b = a - vlargest(a), b - vlargest(b)
-    return not (vless(a + 1e-11, b) | vless(b + 1e-11, a))
-
-
-cdef inline Py_ssize_t _glide(
-    const Tables* c, Glide g, bint gaussian, const flag* last, Py_ssize_t t, Py_ssize_t count,
-    double* prior, flag* pointers, Total* total,
-) noexcept nogil:
-    """Return the row that it stopped at: a sequence's last, or one with a gap or an outlier."""
-    cdef const flag* found
-    cdef Py_ssize_t stop = t, apart, cut, k
-    cdef vec ahead[PARTS]
-    cdef vec guess[PARTS]
-    cdef double gained[PARTS]
-    ahead[0] = vload(prior)
-    while t == stop < count and not last[t]:
-        stop = min(t + STRETCH, count)
-        found = <const flag*>memchr(last + t, 1, stop - t)
-        stop, gained[0] = found - last if found else stop, 0.0
-        if stop - t >= (PARTS + 2) * MARGIN:
-            apart = (stop - t - MARGIN) // PARTS
-            cut = t + apart + MARGIN
-            for k in range(1, PARTS):
-                ahead[k], gained[k] = _padded(c, vsplat(0.0)), 0.0
-            t = _lane_steps(c, g, gaussian, t, t + MARGIN, PARTS, apart, ahead, gained, pointers)
-            if t + apart == cut:
-                for k in range(1, PARTS):
-                    guess[k], gained[k] = ahead[k], 0.0
-                t = _lane_steps(c, g, gaussian, t, cut, PARTS, apart, ahead, gained, pointers)
-            for k in range(1, PARTS):
-                if t == cut + (k - 1) * apart and _alike(ahead[0], guess[k]):
-                    gained[0] += gained[k] + (vlargest(ahead[0]) - vlargest(guess[k]))
-                    t, ahead[0] = t + apart, ahead[k]
-        t = _lane_steps(c, g, gaussian, t, stop, 1, 0, ahead, gained, pointers)
-        _add(total, gained[0])
-    vstore(prior, ahead[0])
-    return t
 
 
 cdef inline Py_ssize_t _best_source(
@@ -279,8 +143,9 @@ cdef inline Py_ssize_t _maximize(
     cdef double shift, shifted = 0.0
     cdef vec score, top
     while t < count:
-        if width == LANES:
-            t = _glide(c, Glide(NULL, 0, NULL, e[0]), False, last, t, count, prior, pointers, total)
+        if width <= HELD:
+            t = _glide(c, Glide(NULL, 0, NULL, e[0]), False, last, t, count, prior, scores,
+                       pointers, total)
             if t == count:
                 break
         prefetch(e.upcoming, t * e.row_bytes)
@@ -309,6 +174,27 @@ cdef inline Py_ssize_t _maximize(
     return count
 
 
+cdef inline Py_ssize_t _held_source(
+    const double* row, const double* into, Py_ssize_t width, Py_ssize_t likely,
+) noexcept nogil:
+    """What ``_best_source`` gives, with one branch, for rows that stay in registers."""
+    cdef vec sums[4]
+    cdef vec top = vsplat(row[likely] + into[likely])
+    cdef Py_ssize_t q
+    cdef unsigned int lower = 0
+    for q in range(width // LANES):
+        sums[q] = vload(row + q * LANES) + vload(into + q * LANES)
+        lower |= vless(sums[q], top) << q * LANES
+    if lower == (1u << width) - 1 - (1u << likely):
+        return likely
+    for q in range(width // LANES):
+        top = vmax(sums[q], top)
+    top, lower = vsplat(vlargest(top)), 0
+    for q in range(width // LANES):
+        lower |= vless(sums[q], top) << q * LANES
+    return lowest_bit(~lower)
+
+
 cdef inline void _trace_back(
     const Tables* c, const flag* last, Py_ssize_t count, const double* scores,
     const flag* pointers, Py_ssize_t later, Py_ssize_t* out,
@@ -328,10 +214,12 @@ cdef inline void _trace_back(
             if t < 0:
                 break
         row, into = scores + t * width, c.log_inward + later * width
-        leader = -1 if last[t] else pointers[t] - 1
-        if leader < 0:
+        if width <= HELD and not last[t]:
+            later = min(_held_source(row, into, width, later), c.states - 1)
+        elif last[t] or not pointers[t]:
             later = min(_best_source(row, c.padding if last[t] else into, width), c.states - 1)
-        elif leader != later:
+        elif pointers[t] - 1 != later:
+            leader = pointers[t] - 1
             stay, move = row[later] + into[later], row[leader] + into[leader]
             if move > stay or (move == stay and leader < later):
                 later = leader

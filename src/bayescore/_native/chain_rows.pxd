@@ -6,7 +6,7 @@ from libc.stdint cimport uint32_t
 
 from bayescore._native.families_diagonal cimport _diagonal_block
 from bayescore._native.simd cimport (
-    LANES, vec, vexp, vexp_each, vlargest, vload, vmax, vsplat, vstore, vwhere_less,
+    LANES, vec, vexp_ratio, vlargest, vload, vmax, vmin, vsplat, vstore, vsum, vwhere_less,
 )
 
 cdef extern from "chain.h" nogil:
@@ -15,6 +15,7 @@ cdef extern from "chain.h" nogil:
     void vspill(double* p, vec a)
     vec vswap(vec a, int k)
     void prefetch(const void* p, Py_ssize_t bytes)
+    int lowest_bit(unsigned int bits)
     const uint32_t* SOURCES
 
 cdef extern from *:
@@ -28,7 +29,7 @@ cdef extern from *:
     const double SUNK, LEAST_LOG_LIKELIHOOD, LEAST_TRANSITION, LEAST_POSTERIOR
 
 cdef extern from *:
-    # Each pass is compiled again for widths NARROW and BAND, where loops cost as much as work.
+    # Each pass is compiled again for each width up to HELD, where loops cost as much as work.
     # The constant reaches those loops only if everything on the way is inlined.
     """
     #ifdef __GNUC__
@@ -38,7 +39,7 @@ cdef extern from *:
     """
 
 cdef enum:
-    NARROW = 4
+    HELD = 4 * LANES  # the widest row that stays in registers. Its matrices are one band
     CHUNK = 256  # the most rows prepared at a time, so that steps wait on nothing but each other
     BAND = 16  # columns of a matrix that a product works on at a time
 
@@ -144,19 +145,49 @@ cdef inline double _largest(const double* row, Py_ssize_t width) noexcept nogil:
     return vlargest(top)
 
 
+cdef inline double _mass(const double* row, Py_ssize_t width) noexcept nogil:
+    cdef vec mass = vsplat(0.0)
+    cdef Py_ssize_t q
+    for q in range(width // LANES):
+        mass = mass + vload(row + q * LANES)
+    return vsum(mass)
+
+
+cdef inline vec _least(const double* row, Py_ssize_t width) noexcept nogil:
+    cdef vec least = vload(row)
+    cdef Py_ssize_t q
+    for q in range(1, width // LANES):
+        least = vmin(vload(row + q * LANES), least)
+    return least
+
+
+cdef inline void _rescale(
+    const Tables* c, double scale, double* filtered, double* predicted,
+) noexcept nogil:
+    """Multiply a row and its prediction, in which padded states must not look sunk."""
+    cdef Py_ssize_t q
+    for q in range(c.width // LANES):
+        vstore(filtered + q * LANES, vload(filtered + q * LANES) * scale)
+        vstore(predicted + q * LANES,
+               vmax(vload(predicted + q * LANES) * scale, vload(c.padding + q * LANES)))
+
+
+cdef inline vec _flushed(vec value) noexcept nogil:
+    """A probability: zero if tiny, and not rounded past one."""
+    return vwhere_less(value, vsplat(LEAST_POSTERIOR), vsplat(0.0), vmin(value, vsplat(1.0)))
+
+
 cdef inline void _exponentiate(
     const double* row, double shift, Py_ssize_t width, double* out,
 ) noexcept nogil:
-    cdef Py_ssize_t fours = width // (4 * LANES), q, k
-    cdef vec four[4]
-    for q in range(fours):
-        for k in range(4):
-            four[k] = vload(row + (4 * q + k) * LANES) - shift
-        vexp_each(four, 4, LEAST_LOG_LIKELIHOOD)
-        for k in range(4):
-            vstore(out + (4 * q + k) * LANES, four[k])
-    for q in range(4 * fours, width // LANES):
-        vstore(out + q * LANES, vexp(vload(row + q * LANES) - shift, LEAST_LOG_LIKELIHOOD))
+    # The divider is otherwise idle, and a ratio needs half of a polynomial's products.
+    cdef Py_ssize_t q
+    cdef vec x, above, below
+    for q in range(width // LANES):
+        x = vload(row + q * LANES) - shift
+        vexp_ratio(x, &above, &below)
+        vstore(out + q * LANES,
+               vwhere_less(x, vsplat(LEAST_LOG_LIKELIHOOD), vsplat(0.0), above / below))
 
 
 cdef inline void _copy(const double* row, Py_ssize_t count, double* out) noexcept nogil:

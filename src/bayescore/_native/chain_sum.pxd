@@ -4,21 +4,18 @@
 # range of floats and later returns. What a step drops is under 1e-80, so it cannot matter while
 # every predicted probability exceeds SUNK. A step that predicts less for some state carries
 # logarithms too, and works out that state's share from its predecessors.
-#
-# Where a row is one vector, a *glide* takes the ordinary steps in registers. It stops at
-# anything else, and the general step takes over. It rescales nothing and stores no prediction, so
-# in such a chain a row of `filtered` is known only up to a factor.
 
 from libc.math cimport INFINITY, exp, log
 from libc.string cimport memset
 
 from bayescore._native.chain_rows cimport (
-    LEAST_POSTERIOR, SUNK, Evidence, Tables, Total, _add, _copy, _exponentiate, _largest,
-    _product, flag, prefetch, vsettled, vswap,
+    HELD, SUNK, Evidence, Tables, Total, _add, _copy, _exponentiate, _flushed, _largest, _least,
+    _mass, _product, _rescale, flag, prefetch,
 )
-from bayescore._native.simd cimport (
-    LANES, vec, vless, vload, vlog, vmax, vmin, vsplat, vstore, vsum, vwhere_less,
+from bayescore._native.chain_sum_glides cimport (
+    _lane_backward, _lane_forward, _wide_backward, _wide_forward,
 )
+from bayescore._native.simd cimport LANES, vec, vless, vload, vlog, vmax, vsplat, vstore, vsum
 
 
 cdef inline void _logarithms(const double* row, Py_ssize_t width, double* out) noexcept nogil:
@@ -48,70 +45,14 @@ cdef inline double _inflow(
 
 
 cdef inline void _normalise(const double* row, Py_ssize_t width, double* out) noexcept nogil:
-    cdef vec mass = vsplat(0.0)
+    cdef vec mass = vsplat(_mass(row, width))
     cdef Py_ssize_t q
-    for q in range(width // LANES):
-        mass = mass + vload(row + q * LANES)
-    mass = vsplat(vsum(mass))
     for q in range(width // LANES):
         vstore(out + q * LANES, vload(row + q * LANES) / mass)
 
 
 cdef inline bint _has_sunk(const double* predicted, Py_ssize_t width) noexcept nogil:
-    cdef vec least = vload(predicted)
-    cdef Py_ssize_t q
-    for q in range(1, width // LANES):
-        least = vmin(vload(predicted + q * LANES), least)
-    return vless(least, vsplat(SUNK))
-
-
-cdef inline vec _lane_product(vec x, const vec* diagonals) noexcept nogil:
-    cdef vec even = vsettled(x * diagonals[0]), odd = vsettled(vswap(x, 1) * diagonals[1])
-    if LANES == 4:
-        even = vswap(x, 2) * diagonals[2] + even
-        odd = vswap(x, 3) * diagonals[3] + odd
-    return even + odd
-
-
-cdef inline Py_ssize_t _glide_forward(
-    const Tables* c, const Evidence* e, const flag* last, Py_ssize_t t, Py_ssize_t count,
-    const double* prior, double* filtered, double* predicted,
-    double* product, double* shifted,  # multiplied, and added to
-) noexcept nogil:
-    """Return the row that it stopped at. Only the row before that gets its prediction."""
-    cdef const double* plain = e.plain
-    cdef const double* shifts = e.shifts
-    cdef const Py_ssize_t* index = e.index
-    cdef const char* upcoming = e.upcoming
-    cdef Py_ssize_t first = t, row_bytes = e.row_bytes, kind, k
-    cdef vec ahead = vload(prior), padding = vload(c.padding), evidence, after
-    # Between these bounds no state has sunk, whatever the row's scale.
-    cdef vec least = vsplat(1e5 * SUNK) - padding, most = vsplat(1e4)
-    cdef vec matrix[4]
-    cdef vec weighted[4]
-    cdef double scale, total = 0.0
-    for k in range(LANES):
-        matrix[k] = vload(c.diagonals + k * LANES)
-    while t < count and not last[t]:
-        prefetch(upcoming, t * row_bytes)
-        kind = index[t]
-        # The evidence goes into the matrix, which need not wait for the step before.
-        evidence = vload(plain + kind * LANES)
-        for k in range(LANES):
-            weighted[k] = matrix[k] * vswap(evidence, k)
-        after = _lane_product(ahead, weighted)
-        if vless(after, least) | vless(most, after):
-            break
-        vstore(filtered + t * LANES, ahead * evidence)
-        ahead = after
-        total += shifts[kind]
-        t += 1
-    if t > first:
-        scale = 1.0 / vsum(vload(filtered + (t - 1) * LANES))
-        vstore(predicted + (t - 1) * LANES, ahead * scale + padding)
-        product[0] *= scale
-        shifted[0] += total
-    return t
+    return vless(_least(predicted, width), vsplat(SUNK))
 
 
 cdef inline Py_ssize_t _filter(
@@ -132,10 +73,14 @@ cdef inline Py_ssize_t _filter(
     cdef vec joint, mass
     memset(logged, 0, count)
     while t < count:
-        if width == LANES and not sunk:
+        if width <= HELD and not sunk:
             j = t
-            t = _glide_forward(c, e, last, t, count, prior, filtered, predicted, &product,
-                               &shifted)
+            if width == LANES:
+                t = _lane_forward(c, e, last, t, count, prior, filtered, predicted, &product,
+                                  &shifted)
+            else:
+                t = _wide_forward(c, e, last, t, count, prior, filtered, predicted, &product,
+                                  &shifted)
             if t > j:
                 prior = predicted + (t - 1) * width
             if t == count:
@@ -165,10 +110,7 @@ cdef inline Py_ssize_t _filter(
         if scale == INFINITY:
             return t
         shifted += e.shifts[e.index[t]]
-        for q in range(width // LANES):
-            vstore(row + q * LANES, vload(row + q * LANES) * scale)
-            vstore(after + q * LANES,
-                   vload(after + q * LANES) * scale + vload(c.padding + q * LANES))
+        _rescale(c, scale, row, after)
 
         # One log for a long run of steps.
         product *= scale
@@ -218,55 +160,6 @@ cdef inline void _smooth_sunk(
             later[j] = 0.0
 
 
-cdef inline vec _flushed(vec value) noexcept nogil:
-    """A probability: zero if tiny, and not rounded past one."""
-    return vwhere_less(value, vsplat(LEAST_POSTERIOR), vsplat(0.0), vmin(value, vsplat(1.0)))
-
-
-cdef inline vec _lane_prediction(const Tables* c, const double* filtered) noexcept nogil:
-    cdef vec ahead = vload(c.padding)
-    cdef Py_ssize_t k
-    for k in range(LANES):
-        ahead = vload(c.forward + k * LANES) * filtered[k] + ahead
-    return ahead
-
-
-cdef inline Py_ssize_t _glide_backward(
-    const Tables* c, const flag* last, Py_ssize_t t, const flag* logged, const double* filtered,
-    double* later, double* out, Py_ssize_t stride, double* pairs,
-) noexcept nogil:
-    """From the ordinary row t, return the row that it stopped at. It adds its rows to ``pairs``."""
-    cdef Py_ssize_t k
-    cdef vec ratio = vload(later) / _lane_prediction(c, filtered + t * LANES), row, ahead
-    cdef vec backward[4]
-    cdef vec weighted[4]
-    cdef vec sums[LANES]
-    for k in range(LANES):
-        sums[k], backward[k] = vsplat(0.0), vswap(vload(c.diagonals + k * LANES), k)
-    while True:
-        for k in range(LANES):
-            sums[k] = ratio * filtered[t * LANES + k] + sums[k]
-        row = vload(filtered + t * LANES)
-        t -= 1
-        if t < 0 or last[t] | logged[t]:
-            break
-        ahead = _lane_prediction(c, filtered + t * LANES)
-        row = row / ahead
-        for k in range(LANES):
-            weighted[k] = backward[k] * row
-        ratio = _lane_product(ratio, weighted)
-        if stride == LANES:
-            vstore(out + (t + 1) * LANES, _flushed(ratio * ahead))
-        else:
-            vstore(later, _flushed(ratio * ahead))
-            _copy(later, stride, out + (t + 1) * stride)
-    vstore(later, _flushed(_lane_product(ratio, backward) * row))
-    _copy(later, stride, out + (t + 1) * stride)
-    for k in range(LANES):
-        vstore(pairs + k * LANES, vload(pairs + k * LANES) + sums[k])
-    return t
-
-
 cdef inline void _smooth(
     const Tables* c, const flag* last, Py_ssize_t count, const flag* logged,
     double* filtered,  # become plain probabilities
@@ -287,8 +180,12 @@ cdef inline void _smooth(
     cdef double* ratio
     cdef vec value
     while t >= 0:
-        if width == LANES and not (last[t] | logged[t]):
-            t = _glide_backward(c, last, t, logged, filtered, later, out, stride, pairs)
+        if width <= HELD and not (last[t] | logged[t]):
+            if width == LANES:
+                t = _lane_backward(c, last, t, logged, filtered, later, out, stride, pairs)
+            else:
+                t = _wide_backward(c, last, t, logged, filtered, predicted, later, out, stride,
+                                   ratios)
             if t < 0:
                 break
         row, ratio = filtered + t * width, ratios + t * width
