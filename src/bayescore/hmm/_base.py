@@ -292,8 +292,8 @@ class BaseHMM(Queries):
             self.n_features_in_ = data.n_columns
             if (names := column_names(covariates)) is not None:
                 self.covariate_names_in_ = names
+            fingerprints = data.fingerprints(pool)
             setting, parameters, given = self._plan(data, warm)
-            fingerprints = pool.later(lambda: data.fingerprints(pool))
             best = self._search(data, setting, parameters, given, pool, progress)
             self._adopt(best.learner.model, setting.structure)
             self._record(best, data)

@@ -1,9 +1,9 @@
 """The rows that an HMM is given: checked once, and converted a block at a time."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import add, and_, or_
 from typing import Any
 
@@ -200,10 +200,16 @@ class Data(Cells):
         """A digest of what the evidence is a density of: the values, and any known states."""
         return self._digest(None).hexdigest()
 
-    def fingerprints(self, pool: Workers) -> tuple[str, str | None]:
-        """That, and the digest by which other families know these rows, if it may differ."""
+    def fingerprints(self, pool: Workers) -> Callable[[], tuple[str, str | None]]:
+        """That, and the digest by which other families know these rows, if it may differ.
+
+        A spare thread starts on them. Rows are counted first, as a checkpoint may record that pass.
+        """
+        return pool.later(partial(self._fingerprints, pool, self.n_observed < self.n_rows))
+
+    def _fingerprints(self, pool: Workers, has_blanks: bool) -> tuple[str, str | None]:
         own = (digest := self._digest(pool)).hexdigest()
-        if self.known is None and self.n_observed < self.n_rows:
+        if self.known is None and has_blanks:
             return own, seen_fingerprint(self._contents(pool))
         if self.known is None and is_short_column(self.values):
             add_unit_weights(digest, self.n_rows)
