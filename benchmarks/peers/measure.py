@@ -34,12 +34,22 @@ def one_thread_jax():
     return jax
 
 
+def _wait_for_other_threads():
+    """JAX frees its buffers after it has answered, which would count against whoever runs next."""
+    for _ in range(100):
+        others = time.process_time() - time.thread_time()
+        time.sleep(0.001)
+        if time.process_time() - time.thread_time() - others < 1e-4:
+            return
+
+
 def race(contestants, repeats):
     """Run the functions in turn, ``repeats`` times. Return median seconds and last results."""
     seconds, results = {name: [] for name in contestants}, {}
     with threadpool_limits(1):
         for _ in range(repeats):
             for name, function in contestants.items():
+                _wait_for_other_threads()
                 start = time.perf_counter()
                 results[name] = function()
                 seconds[name].append(time.perf_counter() - start)
