@@ -46,6 +46,17 @@ def test_solves_are_backward_stable_with_a_nearly_singular_factor(size, count, t
     assert (padded == before).all()
 
 
+@pytest.mark.parametrize("scale", [1, 1e3, 1e6, 1e11])
+def test_a_factor_found_with_its_inverse_is_backward_stable(scale):
+    x = np.random.default_rng(0).normal(size=(400, 2))
+    matrix = np.eye(400) + scale * np.exp(-0.5 * ((x[:, None] - x) ** 2).sum(axis=2))
+    factor, inverse = matrix.copy(), np.zeros_like(matrix)
+    with workers(2) as pool:
+        assert _tiled.factorize_and_invert(factor, inverse, pool)
+    assert_allclose(factor @ factor.T, matrix, rtol=0, atol=3e-14 * scale)
+    assert_allclose(inverse @ factor, np.eye(400), rtol=0, atol=1e-13 * np.sqrt(scale))
+
+
 def test_jitter_does_not_hide_an_indefinite_matrix():
     with workers(1) as pool, pytest.raises(np.linalg.LinAlgError, match="jitter"):
         _tiled.factorize_with_jitter(lambda out: np.copyto(out, [[1, 2], [2, 1]]), 2, pool)

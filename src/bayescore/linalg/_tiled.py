@@ -15,6 +15,7 @@ from bayescore._native import dense
 
 _EPS = np.finfo(float).eps
 _LARGEST_JITTER = 1e-4
+_SPREAD = 30  # of pivots, up to which a product with L⁻¹ is about as accurate as a solve
 
 
 def _side(size: int) -> int:
@@ -136,7 +137,8 @@ def inverse_factor(matrix: Matrix) -> Matrix:
 def factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> bool:
     """Replace a matrix by its factor L, and zeros by L⁻¹. Return whether it was positive definite.
 
-    With the inverse in hand every triangular solve is a product, which is quicker.
+    With the inverse in hand a triangular solve is a product, which is quicker. It loses digits
+    as the pivots spread, and then substitution takes its place.
     """
     if len(matrix) <= 64:
         if positive := dense.factorize(matrix):
@@ -148,9 +150,12 @@ def factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> b
     below, corner, mixed = matrix[half:, :half], matrix[half:, half:], inverse[half:, :half]
 
     def eliminate(rows: slice) -> None:
-        dense.apply_triangle(first, below[rows], right=True, transpose=True)
+        pivots = matrix.diagonal()[:half]
+        solves = pivots.max() > _SPREAD * pivots.min()
+        triangle = matrix[:half, :half] if solves else first
+        dense.apply_triangle(triangle, below[rows], inverse=solves, right=True, transpose=True)
         mixed[rows] = below[rows]
-        dense.apply_triangle(first, mixed[rows], right=True)
+        dense.apply_triangle(triangle, mixed[rows], inverse=solves, right=True)
 
     def update(rows: slice) -> None:
         if rows.start:
