@@ -1,6 +1,6 @@
 """What a factor model does row by row when each row has gaps of its own.
 
-A symmetric matrix is packed: its diagonal, then what lies below that, row after row.
+Symmetric matrices are packed as in ``ldl.pxd``.
 """
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from libc.float cimport DBL_MIN
 
 from bayescore._native.layout cimport require
-from bayescore._native.simd cimport LANES, vec, vload, vlog, vmax, vsplat, vsqrt, vstore, vsum
+from bayescore._native.ldl cimport below, factorize, invert, substitute
+from bayescore._native.simd cimport LANES, vec, vload, vsplat, vstore, vsum
 
 cdef enum:
     TILE = 256  # rows of a table that stay in the cache together
@@ -172,88 +173,18 @@ def observed_sums(
     return result
 
 
-cdef inline Py_ssize_t _below(Py_ssize_t k, Py_ssize_t i) noexcept nogil:
-    """Where row i starts in a packed matrix of order k."""
-    return k + i * (i - 1) // 2
-
-
 def outer(const double[:, ::1] vectors):
     """The packed v v' of each row v."""
     cdef Py_ssize_t n = vectors.shape[0], k = vectors.shape[1], row, i, j
-    result = np.empty((n, _below(k, k)))
+    result = np.empty((n, below(k, k)))
     cdef double[:, ::1] out = result
     with nogil:
         for row in range(n):
             for i in range(k):
                 out[row, i] = vectors[row, i] * vectors[row, i]
                 for j in range(i):
-                    out[row, _below(k, i) + j] = vectors[row, i] * vectors[row, j]
+                    out[row, below(k, i) + j] = vectors[row, i] * vectors[row, j]
     return result
-
-
-# Below, each number of a matrix or vector is a `vec`, whose lanes belong to separate systems.
-
-cdef inline vec _at(const double* p, Py_ssize_t i) noexcept nogil:
-    return vload(p + i * LANES)
-
-
-cdef inline void _put(double* p, Py_ssize_t i, vec value) noexcept nogil:
-    vstore(p + i * LANES, value)
-
-
-cdef void _factorize(double* a, Py_ssize_t k, double least, double* log_det) noexcept nogil:
-    """Replace A by its Cholesky factor L, with the reciprocals of L's diagonal."""
-    cdef Py_ssize_t i, j, m, row
-    cdef vec entry, pivot, total = vsplat(0)
-    for i in range(k):
-        row, pivot = _below(k, i), _at(a, i)
-        for j in range(i):
-            entry = _at(a, row + j)
-            for m in range(j):
-                entry -= _at(a, row + m) * _at(a, _below(k, j) + m)
-            entry *= _at(a, j)
-            _put(a, row + j, entry)
-            pivot -= entry * entry
-        pivot = vmax(pivot, vmax(_at(a, i) * 1e-15, vsplat(least)))
-        total += vlog(pivot)
-        _put(a, i, vsplat(1) / vsqrt(pivot))
-    vstore(log_det, total)
-
-
-cdef void _substitute(const double* a, Py_ssize_t k, double* b) noexcept nogil:
-    """Replace b by the solution of L L' x = b."""
-    cdef Py_ssize_t i, j
-    cdef vec entry
-    for i in range(k):
-        entry = _at(b, i)
-        for j in range(i):
-            entry -= _at(a, _below(k, i) + j) * _at(b, j)
-        _put(b, i, entry * _at(a, i))
-    for i in range(k - 1, -1, -1):
-        entry = _at(b, i) * _at(a, i)
-        _put(b, i, entry)
-        for j in range(i):
-            _put(b, j, _at(b, j) - _at(a, _below(k, i) + j) * entry)
-
-
-cdef void _invert(double* a, Py_ssize_t k) noexcept nogil:
-    """Replace L by the inverse of L L', by way of the inverse of L."""
-    cdef Py_ssize_t i, j, m, row
-    cdef vec entry
-    for i in range(k):
-        row = _below(k, i)
-        for j in range(i):
-            entry = _at(a, row + j) * _at(a, j)
-            for m in range(j + 1, i):
-                entry += _at(a, row + m) * _at(a, _below(k, m) + j)
-            _put(a, row + j, -entry * _at(a, i))
-    for i in range(k):
-        row = _below(k, i)
-        for j in range(i + 1):
-            entry = _at(a, i) * _at(a, row + j if j < i else i)
-            for m in range(i + 1, k):
-                entry += _at(a, _below(k, m) + i) * _at(a, _below(k, m) + j)
-            _put(a, row + j if j < i else i, entry)
 
 
 def solve(const double[:, :] matrices, const double[:, :] vectors, double least):
@@ -261,14 +192,15 @@ def solve(const double[:, :] matrices, const double[:, :] vectors, double least)
 
     No eigenvalue of A is below ``least``, so a pivot that rounding puts there is raised.
     """
-    cdef Py_ssize_t n = vectors.shape[0], k = vectors.shape[1], size = _below(k, k)
+    cdef Py_ssize_t n = vectors.shape[0], k = vectors.shape[1], size = below(k, k)
     require(matrices.shape[0] == n and matrices.shape[1] == size, "each vector needs its matrix")
     results = np.empty((n, k)), np.empty((n, size)), np.empty(n)
     cdef double[:, ::1] solutions = results[0], inverses = results[1]
-    cdef double[::1] log_dets = results[2], work = np.empty((size + k + 1) * LANES)
+    cdef double[::1] log_dets = results[2], work = np.empty((size + 2 * k + 1) * LANES)
     cdef double* a = &work[0]
     cdef double* b = a + size * LANES
-    cdef double* log_det = b + k * LANES
+    cdef double* scratch = b + k * LANES
+    cdef double* log_det = scratch + k * LANES
     cdef Py_ssize_t group, lane, row, i
     with nogil:
         for group in range((n + LANES - 1) // LANES):
@@ -278,9 +210,9 @@ def solve(const double[:, :] matrices, const double[:, :] vectors, double least)
                     a[i * LANES + lane] = matrices[row, i]
                 for i in range(k):
                     b[i * LANES + lane] = vectors[row, i]
-            _factorize(a, k, max(least, DBL_MIN), log_det)
-            _substitute(a, k, b)
-            _invert(a, k)
+            factorize(a, k, NULL, 0, NULL, max(least, DBL_MIN), scratch, log_det)
+            substitute(a, k, b)
+            invert(a, k, scratch)
             for lane in range(min(LANES, n - group * LANES)):
                 row = group * LANES + lane
                 log_dets[row] = log_det[lane]

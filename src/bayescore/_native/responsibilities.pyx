@@ -6,6 +6,7 @@ from libc.math cimport INFINITY, M_PI, log
 from libc.stdint cimport uint64_t
 
 from bayescore._native.layout cimport require
+from bayescore._native.ldl cimport at, below, factorize, invert, put, substitute
 from bayescore._native.simd cimport (
     LANES, vec, vexp_each, vlargest, vload, vlog, vmax, vsplat, vstore, vsum,
 )
@@ -170,56 +171,12 @@ cdef struct Walk:
     const double* means
     const double* precision
     const double* whitener
-    double* factor  # L and 1 / D of the gaps' precision, L D Lᵀ
+    double* factor  # of the gaps' precision, until `invert` makes it their covariance
     double* work
 
 
-cdef inline void _factorise(Walk* w, double* log_det) noexcept nogil:
-    cdef Py_ssize_t m = w.size, i, j, k
-    cdef const double* row
-    cdef double* own
-    cdef vec v, pivot, entry, total = vsplat(0.0)
-    for i in range(m):
-        row, own = w.precision + w.gaps[i] * w.width * LANES, w.factor + i * m * LANES
-        pivot = vload(row + w.gaps[i] * LANES)
-        for j in range(i):
-            v = vload(row + w.gaps[j] * LANES)
-            for k in range(j):
-                v = v - vload(w.work + k * LANES) * vload(w.factor + (j * m + k) * LANES)
-            vstore(w.work + j * LANES, v)
-            entry = v * vload(w.factor + (j * m + j) * LANES)
-            vstore(own + j * LANES, entry)
-            pivot = pivot - v * entry
-        pivot = vmax(pivot, vload(row + w.gaps[i] * LANES) * 1e-16)
-        vstore(own + i * LANES, vsplat(1.0) / pivot)
-        if log_det != NULL:
-            total = total + vlog(pivot)
-    if log_det != NULL:
-        vstore(log_det, total)
-
-
-cdef inline void _solve(Walk* w, Py_ssize_t first) noexcept nogil:
-    """Multiply ``work`` by the gaps' covariance, from ``first`` on. Before that it is zero."""
-    cdef Py_ssize_t m = w.size, i, j
-    cdef vec v
-    for i in range(first + 1, m):
-        v = vload(w.work + i * LANES)
-        for j in range(first, i):
-            v = v - vload(w.factor + (i * m + j) * LANES) * vload(w.work + j * LANES)
-        vstore(w.work + i * LANES, v)
-    for i in range(m - 1, first - 1, -1):
-        v = vload(w.work + i * LANES) * vload(w.factor + (i * m + i) * LANES)
-        for j in range(m - 1, i, -1):
-            v = v - vload(w.factor + (j * m + i) * LANES) * vload(w.work + j * LANES)
-        vstore(w.work + i * LANES, v)
-
-
-cdef inline void _covariances(Walk* w, Py_ssize_t first) noexcept nogil:
-    """Leave in ``work`` those of one gap with itself and the later ones."""
-    cdef Py_ssize_t i
-    for i in range(first, w.size):
-        vstore(w.work + i * LANES, vsplat(i == first))
-    _solve(w, first)
+cdef inline void _factorize_gaps(Walk* w, double* log_det) noexcept nogil:
+    factorize(w.factor, w.size, w.precision, w.width, w.gaps, 0.0, w.work, log_det)
 
 
 cdef inline void _residual(Walk* w, const double* x, double* out) noexcept nogil:
@@ -228,17 +185,17 @@ cdef inline void _residual(Walk* w, const double* x, double* out) noexcept nogil
     cdef const double* row
     cdef vec v
     for d in range(w.width):
-        vstore(out + d * LANES, x[d] - vload(w.means + d * LANES))
+        put(out, d, x[d] - at(w.means, d))
     for i in range(w.size):
-        vstore(out + w.gaps[i] * LANES, vsplat(0.0))
+        put(out, w.gaps[i], vsplat(0.0))
     for i in range(w.size):
         row, v = w.precision + w.gaps[i] * w.width * LANES, vsplat(0.0)
         for d in range(w.width):
-            v = v - vload(row + d * LANES) * vload(out + d * LANES)
-        vstore(w.work + i * LANES, v)
-    _solve(w, 0)
+            v = v - at(row, d) * at(out, d)
+        put(w.work, i, v)
+    substitute(w.factor, w.size, w.work)
     for i in range(w.size):
-        vstore(out + w.gaps[i] * LANES, vload(w.work + i * LANES))
+        put(out, w.gaps[i], at(w.work, i))
 
 
 cdef inline void _subtract_squares(Walk* w, const double* residuals, double* sums) noexcept nogil:
@@ -311,7 +268,7 @@ cdef class Conditionals:
 
     cdef double[::1] _scratch(self, Patterns x):
         require(x.values.shape[1] == self.width, "x must match the parameters")
-        return np.empty((x.most + 1) * x.most * LANES + 1)
+        return np.empty((x.most + below(x.most, x.most)) * LANES + 1)
 
     cdef inline Walk _walk(
         self, Patterns x, Py_ssize_t q, Py_ssize_t run, double* scratch
@@ -340,7 +297,7 @@ cdef class Conditionals:
             for q in range(self.parameters.shape[0]):
                 for run in range(x.n_runs):
                     w = self._walk(x, q, run, &scratch[0])
-                    _factorise(&w, log_det)
+                    _factorize_gaps(&w, log_det)
                     for t in range(x.firsts[run], x.firsts[run + 1]):
                         slot = t % ROWS
                         _residual(&w, &x.values[t, 0], &residuals[slot * w.width * LANES])
@@ -379,7 +336,7 @@ cdef class Conditionals:
             for q in range(vectors):
                 for run in range(x.n_runs):
                     w, count = self._walk(x, q, run, &scratch[0]), vsplat(0.0)
-                    _factorise(&w, NULL)
+                    _factorize_gaps(&w, NULL)
                     for t in range(x.firsts[run], x.firsts[run + 1]):
                         slot = t % CHUNK
                         for k in range(min(<Py_ssize_t>LANES, self.components - q * LANES)):
@@ -393,11 +350,13 @@ cdef class Conditionals:
                             _add_products(&residuals[0], &chunk[0], slot + 1, width,
                                           &sums[q, 1, 0, 0])
                     _accumulate(&sums[q, 0, 0, 0], count)
-                    for j in range(w.size):
-                        _covariances(&w, j)
-                        for i in range(j, w.size):
-                            _accumulate(&sums[q, 2 + w.gaps[i], w.gaps[j], 0],
-                                        count * vload(w.work + i * LANES))
+                    invert(w.factor, w.size, w.work)
+                    for i in range(w.size):
+                        own = &sums[q, 2 + w.gaps[i], 0, 0]
+                        _accumulate(own + w.gaps[i] * LANES, count * at(w.factor, i))
+                        for j in range(i):
+                            _accumulate(own + w.gaps[j] * LANES,
+                                        count * at(w.factor, below(w.size, i) + j))
         result = np.moveaxis(totals[:, :, :width], 3, 1).reshape(-1, 2 + width, width)
         result = result[:self.components]
         result[:, 0] = result[:, 0, :1]
@@ -410,23 +369,21 @@ cdef class Conditionals:
         The gaps are listed row by row. Those of blank rows are left as NaN.
         """
         cdef double[::1] scratch = self._scratch(x), residual = np.empty(self.width * LANES)
-        cdef double[::1] spreads = np.empty(x.most * LANES + 1)
         result = np.full((2, x.n_gaps, self.parameters.shape[0] * LANES), np.nan)
         cdef double[:, :, ::1] out = result
-        cdef Py_ssize_t q, run, t, i, cell
+        cdef Py_ssize_t q, run, t, i
         cdef Walk w
         with nogil:
             for q in range(self.parameters.shape[0]):
                 for run in range(x.n_runs):
                     w = self._walk(x, q, run, &scratch[0])
-                    _factorise(&w, NULL)
-                    for i in range(w.size):
-                        _covariances(&w, i)
-                        vstore(&spreads[i * LANES], vload(w.work + i * LANES))
+                    _factorize_gaps(&w, NULL)
                     for t in range(x.firsts[run], x.firsts[run + 1]):
                         _residual(&w, &x.values[t, 0], &residual[0])
                         for i in range(w.size):
-                            cell = x.places[x.rows[t]] + i
-                            vstore(&out[0, cell, q * LANES], vload(w.work + i * LANES))
-                            vstore(&out[1, cell, q * LANES], vload(&spreads[i * LANES]))
+                            put(&out[0, x.places[x.rows[t]] + i, 0], q, at(w.work, i))
+                    invert(w.factor, w.size, w.work)
+                    for t in range(x.firsts[run], x.firsts[run + 1]):
+                        for i in range(w.size):
+                            put(&out[1, x.places[x.rows[t]] + i, 0], q, at(w.factor, i))
         return result[:, :, :self.components]
