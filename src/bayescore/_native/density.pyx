@@ -11,10 +11,17 @@ from libc.math cimport INFINITY, M_PI, exp, fabs, log, log1p
 from libc.string cimport memcpy, memset
 
 from bayescore._native.layout cimport require
+from bayescore._native.pacing cimport pace_polling
 from bayescore._native.sampling cimport BASE, PARTS, PLAIN, TEMPERED, Evaluator
 
 cdef extern from "Python.h":
     Py_ssize_t _references "Py_REFCNT"(PyObject* item)
+
+cdef extern from "<time.h>" nogil:
+    enum: TIME_UTC
+    struct timespec:
+        long tv_sec, tv_nsec
+    int timespec_get(timespec* now, int base)
 
 ctypedef double (*Bare)(int, double*) noexcept nogil
 ctypedef double (*Value)(int, double*, void*) noexcept nogil
@@ -56,6 +63,9 @@ cdef class Function:
     cdef void* pointer
     cdef void* context
     cdef double[::1] x, result
+    cdef object poll
+    cdef double last_look  # at the clock
+    cdef Py_ssize_t calls_left, effort  # before the next look, and since the last poll
 
     def __cinit__(
         self, str name, source, Py_ssize_t size, bint vectorized, bint paired, owner=None,
@@ -64,6 +74,7 @@ cdef class Function:
         self.name, self.source, self.paired, self.owner = name, source, paired, owner
         self.kind = VECTORIZED if vectorized else PYTHON
         if not callable(source):
+            require(PyCapsule_GetName(source) != NULL, "a capsule must name its signature")
             self.kind = SIGNATURES[PyCapsule_GetName(source).decode()]
             self.pointer = PyCapsule_GetPointer(source, PyCapsule_GetName(source))
             self.context = PyCapsule_GetContext(source)
@@ -78,6 +89,16 @@ cdef class Function:
         self.references = _references(<PyObject*>self.inputs)
         return 0
 
+    cdef int _pace(self) except -1 nogil:
+        """Let Ctrl-C into a step of many calls. Only the clock knows what a call costs."""
+        cdef timespec now
+        timespec_get(&now, TIME_UTC)
+        cdef double seconds = now.tv_sec + 1e-9 * now.tv_nsec
+        cdef double spent = min(fabs(seconds - self.last_look), 1.0)
+        # A quick function takes less time than a look does.
+        self.last_look, self.calls_left = seconds, 1 if spent > 5e-3 else 64
+        return pace_polling(&self.effort, <Py_ssize_t>(4e7 * spent), <PyObject*>self.poll)
+
     cdef int call(
         self, Py_ssize_t count, const double* points, double* values, double* gradient,
     ) except -1 nogil:
@@ -89,6 +110,9 @@ cdef class Function:
             with gil:
                 return self._call_python(count, points, values, gradient)
         for i in range(count):
+            self.calls_left -= 1
+            if self.calls_left <= 0:
+                self._pace()
             # A copy, as nothing stops the function from changing it.
             x = &self.x[0]
             memcpy(x, points + i * size, size * sizeof(double))
@@ -211,6 +235,10 @@ cdef class Density:
         require(ceiling.kind == JOINT and ceiling.x.shape[0] == self.size,
                 "a ceiling must be a C function of as many values")
         self.ceiling, self.evaluator.ceiling = ceiling, _ceiling
+
+    def set_poll(self, poll):
+        """A spare thread sees no signals, so ``poll`` is called now and then, and may raise."""
+        self.likelihood.poll = poll
 
     def set_steps(self, steps):
         """The steps of the central differences that stand in for a missing gradient."""
