@@ -15,6 +15,7 @@ from bayescore._native import (
     nuts,
     probing,
     stationary,
+    structural,
     walkers,
 )
 
@@ -66,6 +67,8 @@ def swept(n_rows=3, index=None):
         lambda: dense.multiply(None, ones(3, 2), ones(2, 2)),
         lambda: chain.Chain(ones(2), ones(3, 3)),
         lambda: native_density(3),
+        lambda: density.Function("f", ones(1).__array_struct__, 1, False, False),
+        lambda: structural.Passes.__new__(structural.Passes),
         lambda: native_density().evaluate(ones(2, 3)),
         lambda: native_walkers(directions=ones(1, 3, 2)),
         lambda: native_walkers().run(0, 9, 0, 2, 0.0, ones(1, 3, 2), None, None),

@@ -21,8 +21,8 @@ cdef class Passes:
     cdef Py_ssize_t[::1] partner
     cdef double[:, ::1] means, covariance, r, N, spare, parts
 
-    def __init__(self, transition, partner, read, variances, double noise, means, double start,
-                 parts):
+    def __cinit__(self, transition, partner, read, variances, double noise, means, double start,
+                  parts):
         self.means, self.parts = np.array(means, order="C"), np.array(parts, order="C")
         d, c = self.d, self.c = self.means.shape[0], self.means.shape[1]
         each, partner = np.arange(d), np.array(partner, np.intp)
@@ -70,7 +70,7 @@ cdef class Passes:
     cdef int check(self, const double[:, ::1] errors, const double[:, ::1] gains,
                    double[:, :, ::1] kept) except -1:
         return require(
-            self.d > 0 and errors.shape[1] == self.c and gains.shape[1] == self.d + 1
+            errors.shape[1] == self.c and gains.shape[1] == self.d + 1
             and errors.shape[0] == gains.shape[0] == kept.shape[0]
             and kept.shape[1] == self.parts.shape[0] and kept.shape[2] == self.c + 1 + self.d,
             "the rows' arrays must match the model",
