@@ -92,6 +92,7 @@ class Kernel(Chain):
     ) -> None:
         self.posterior, self.options, self.state, self.pace = posterior, options, state, pace
         self.density = posterior.density()
+        self.density.set_poll(pace.check)
 
     @abstractmethod
     def advance(self, thin: int, draws: Matrix, stats: Arrays) -> None:
