@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from bayescore._native.responsibilities import Conditionals, Patterns, normalise
+from bayescore._native.conditionals import Conditionals, Patterns
+from bayescore._native.responsibilities import normalise
 
 
 @pytest.mark.parametrize("width", [1, 3, 4, 9, 17, 1100])

@@ -19,9 +19,8 @@ from bayescore._native.chain_rows cimport (
 )
 from bayescore._native.chain_source cimport TALLIES, Source, _add_statistics, _later
 from bayescore._native.chain_sum cimport _filter, _normalise, _sample, _smooth
-from bayescore._native.families_diagonal cimport _accumulate
 from bayescore._native.layout cimport require
-from bayescore._native.simd cimport LANES, vload
+from bayescore._native.simd cimport LANES, vaccumulate, vload
 
 include "chain_tables.pxi"
 
@@ -265,7 +264,7 @@ cdef class Sweep:
             r = 0 if t == 0 or last[t - 1] else -1
             while True:
                 for q in range(width // LANES if r >= 0 else 0):
-                    _accumulate(sums.starts + q * LANES, vload(weights + r * width + q * LANES))
+                    vaccumulate(sums.starts + q * LANES, vload(weights + r * width + q * LANES))
                 r = max(r, 0)
                 end = <const flag*>memchr(last + t + r, 1, size - 1 - r)
                 if not end:

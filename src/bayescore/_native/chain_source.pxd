@@ -1,7 +1,7 @@
 # Where a pass finds its rows, and the statistics of those rows that it adds up.
 
-from bayescore._native.families_diagonal cimport _accumulate, _diagonal_sums, _has_gaps
-from bayescore._native.simd cimport LANES, vload
+from bayescore._native.families_diagonal cimport _diagonal_sums, _has_gaps
+from bayescore._native.simd cimport LANES, vaccumulate, vload
 
 cdef enum:
     TALLIES = 4  # narrow rows take turns at these, as each sum in memory waits on the last
@@ -37,10 +37,10 @@ cdef inline void _add_statistics(
                            sums + q * 3 * columns * LANES)
     elif width == LANES:
         for t in range(count):
-            _accumulate(sums + ((t & (TALLIES - 1)) * source.kinds + source.index[t]) * LANES,
+            vaccumulate(sums + ((t & (TALLIES - 1)) * source.kinds + source.index[t]) * LANES,
                         vload(weights + t * LANES))
     else:
         for t in range(count):
             for q in range(width // LANES):
-                _accumulate(sums + source.index[t] * width + q * LANES,
+                vaccumulate(sums + source.index[t] * width + q * LANES,
                             vload(weights + t * width + q * LANES))

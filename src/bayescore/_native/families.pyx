@@ -9,10 +9,10 @@ import numpy as np
 from libc.string cimport memcpy
 
 from bayescore._native.families_diagonal cimport (
-    ROWS, _accumulate, _diagonal_block, _diagonal_sums, _has_gaps, _store_some,
+    ROWS, _diagonal_block, _diagonal_sums, _has_gaps, _store_some,
 )
 from bayescore._native.layout cimport require
-from bayescore._native.simd cimport LANES, vec, vload, vsplat, vstore
+from bayescore._native.simd cimport LANES, vaccumulate, vec, vload, vsplat, vstore
 
 cdef extern from *:
     # The flags and counts that callers give as constants must reach the loops.
@@ -149,8 +149,8 @@ cdef inline void _product_sums(
             vstore(gaps + (i * CHUNK + t) * LANES, gap)
             vstore(moved + t * LANES, gap * vload(weights + min(t, n_rows - 1) * LANES))
             first = first + vload(moved + t * LANES)
-        _accumulate(sums + i * LANES, count)
-        _accumulate(sums + (columns + i) * LANES, first)
+        vaccumulate(sums + i * LANES, count)
+        vaccumulate(sums + (columns + i) * LANES, first)
         for j in range(i + 1):
             for r in range(ROWS):
                 parts[r] = vsplat(0.0)
@@ -159,9 +159,9 @@ cdef inline void _product_sums(
                     gap = vload(gaps + (j * CHUNK + t * ROWS + r) * LANES)
                     parts[r] = vload(moved + (t * ROWS + r) * LANES) * gap + parts[r]
             gap = (parts[0] + parts[1]) + (parts[2] + parts[3])
-            _accumulate(sums + ((2 + i) * columns + j) * LANES, gap)
+            vaccumulate(sums + ((2 + i) * columns + j) * LANES, gap)
             if j < i:
-                _accumulate(sums + ((2 + j) * columns + i) * LANES, gap)
+                vaccumulate(sums + ((2 + j) * columns + i) * LANES, gap)
 
 
 def moments(
@@ -242,6 +242,6 @@ def tally(
         elif outside >= 0:
             for t in range(n):
                 for q in range(vectors):
-                    _accumulate(&sums[index[t], q * LANES], _load_some(&weights[t, q * LANES], end))
+                    vaccumulate(&sums[index[t], q * LANES], _load_some(&weights[t, q * LANES], end))
     require(outside >= 0, "an index is out of range")
     return result[:kinds, :components]

@@ -5,7 +5,7 @@
 
 from libc.string cimport memcpy
 
-from bayescore._native.simd cimport LANES, vec, vload, vsplat, vstore
+from bayescore._native.simd cimport LANES, vaccumulate, vec, vload, vsplat, vstore
 
 cdef enum:
     ROWS = 4  # rows that share a load of the parameters
@@ -70,10 +70,6 @@ cdef inline void _diagonal_block(
                            out + t * stride + q * LANES, end)
 
 
-cdef inline void _accumulate(double* p, vec value) noexcept nogil:
-    vstore(p, vload(p) + value)
-
-
 cdef inline void _column_sums(
     const double* x, const double* weights, Py_ssize_t stride, Py_ssize_t n_rows,
     Py_ssize_t n_columns, const double* centres, double* sums, Py_ssize_t columns, bint gaps,
@@ -96,9 +92,9 @@ cdef inline void _column_sums(
             moved = w * gap
             first[d], second[d] = first[d] + moved, moved * gap + second[d]
     for d in range(n_columns):
-        _accumulate(sums + d * LANES, count[0])
-        _accumulate(sums + (columns + d) * LANES, first[d])
-        _accumulate(sums + (2 * columns + d) * LANES, second[d])
+        vaccumulate(sums + d * LANES, count[0])
+        vaccumulate(sums + (columns + d) * LANES, first[d])
+        vaccumulate(sums + (2 * columns + d) * LANES, second[d])
 
 
 cdef inline void _diagonal_sums(

@@ -28,6 +28,7 @@ typedef uint64_t bits __attribute__((vector_size(8 * LANES)));
 
 PRIMITIVE vec vload(const double *p) { vec v; memcpy(&v, p, sizeof v); return v; }
 PRIMITIVE void vstore(double *p, vec v) { memcpy(p, &v, sizeof v); }
+PRIMITIVE void vaccumulate(double *p, vec v) { vstore(p, vload(p) + v); }
 PRIMITIVE vec vsplat(double x) { vec zero = {0}; return x - zero; }
 PRIMITIVE bits to_bits(vec v) { bits b; memcpy(&b, &v, sizeof b); return b; }
 PRIMITIVE vec from_bits(bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }

@@ -7,6 +7,7 @@ cdef extern from "simd.h" nogil:
 
     vec vload(const double* p)
     void vstore(double* p, vec v)
+    void vaccumulate(double* p, vec v)
     vec vsplat(double x)
     vec vwhere_less(vec x, vec y, vec a, vec b)
     vec vmax(vec a, vec b)

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from bayescore._core.arrays import Indices, Matrix
+from bayescore._native import conditionals as native
 from bayescore._native import families
-from bayescore._native import responsibilities as native
 from bayescore.distributions._covariance import Covariances
 from bayescore.distributions._family import (
     EMPTY,

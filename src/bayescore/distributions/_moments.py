@@ -9,8 +9,8 @@ import numpy as np
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.scale import check_scale
+from bayescore._native import conditionals as native
 from bayescore._native import families
-from bayescore._native import responsibilities as native
 from bayescore.distributions._family import EMPTY, Columns, share
 
 _WIDE = 24  # columns from which rows that each have one component are worth sorting by it
