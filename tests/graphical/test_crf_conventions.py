@@ -20,7 +20,7 @@ from bayescore._core import memory
 from bayescore._core.progress import Progress
 from bayescore.graphical import LinearChainCRF, _crf_likelihood
 from bayescore.inference import _sequences
-from crf_cases import cut, rows, sentences, weights
+from crf_cases import counts, cut, every_path, log_probabilities, rows, sentences, weights
 
 LENGTHS = [12] * 25
 
@@ -165,6 +165,52 @@ def test_without_a_penalty_units_and_offsets_leave_the_optimum():
     raw = X * [1e-9, 1, 1e12, 1] + [0, 1.7e9, 1e15, 0]
     plain, other = (quick(c2=0).fit(data, y, lengths=LENGTHS) for data in (X, raw))
     assert_allclose(other.history_[-1], plain.history_[-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("offset", [1e3, -1.7e9, 1.7e11])
+@pytest.mark.parametrize("beside", ["a constant", "a category", "another offset"])
+def test_without_a_penalty_an_offset_costs_only_its_rounding(beside, offset, seed):
+    X, y = rows(LENGTHS, seed=seed)
+    y[::7] = 0
+    X = (X + offset) - offset  # so that both fits see the same digits
+    if beside == "a category":
+        X = np.c_[X[:, :3], np.eye(3)[np.random.default_rng(seed).integers(0, 3, len(X))]]
+    elif beside == "another offset":
+        X[:, 3] = X[:, 0] + offset
+        X = X[:, 1:]
+    raw = X.copy()
+    raw[:, 1] += X[:, -1] if beside == "another offset" else offset
+    plain, other = (quick(c2=0, tol=1e-10).fit(data, y, lengths=LENGTHS) for data in (X, raw))
+    assert other.n_iter_ < 2 * plain.n_iter_
+    rounding = 1e-6 + len(X) * np.spacing(abs(offset))
+    assert_allclose(other.history_[-1], plain.history_[-1], atol=rounding, rtol=0)
+    found = other.log_likelihood(raw, y, lengths=LENGTHS)
+    assert_allclose(found, plain.history_[-1], atol=rounding, rtol=0)
+    assert not other.intercept_.any()
+
+
+@pytest.mark.parametrize("options", [{}, {"min_freq": 40}], ids=str)
+def test_without_a_penalty_the_weights_of_offset_columns_match_the_counts(options):
+    X, y = rows([3] * 100)
+    y[::7] = 0
+    y[(y == 2) & (np.arange(300) > 100)] = 1  # too rare for min_freq
+    # Nothing here is constant for every label, so the offsets are part of the model.
+    X = np.c_[X[:, :3] + np.array([40, -70, 0]), np.eye(2)[(np.arange(300) % 2) * (y > 0)]]
+    model = quick(c2=0, tol=1e-12, **options).fit(X, y, lengths=[3] * 100)
+    slopes = np.zeros(len(weights(model)))
+    for own, labels in zip(cut(X, [3] * 100), cut(y, [3] * 100), strict=True):
+        expected = np.exp(log_probabilities(model, own)[1]) @ every_path(own, 3)[1]
+        slopes += counts(own, labels, 3) - expected
+    assert_allclose(slopes[weights(model) != 0], 0, atol=1e-2)
+
+
+def test_without_a_penalty_the_rounding_of_a_repeated_time_is_not_fitted():
+    X, y = rows(LENGTHS)
+    y[::7] = 0
+    raw = np.c_[X[:, 0] + 1.7e9, X[:, 1:], (X[:, 0] + 1.7e9) / 60]
+    plain, other = (quick(c2=0).fit(data, y, lengths=LENGTHS) for data in (X, raw))
+    assert_allclose(other.log_likelihood(raw, y, lengths=LENGTHS), plain.history_[-1], rtol=1e-4)
 
 
 @pytest.mark.parametrize("penalty", [{"c2": 0.1}, {"c1": 0.5, "c2": 0.1}], ids=str)

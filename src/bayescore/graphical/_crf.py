@@ -33,6 +33,7 @@ from bayescore.graphical._crf_descent import descend
 from bayescore.graphical._crf_evidence import is_affordable, laplace_evidence
 from bayescore.graphical._crf_likelihood import WIDEST_TRANSITIONS, Loss, Problem, step_counts
 from bayescore.graphical._crf_margin import maximize_margin
+from bayescore.graphical._crf_offsets import without_offsets
 from bayescore.graphical._crf_scaling import feature_units, in_units
 from bayescore.inference._digests import seen_fingerprint
 from bayescore.inference._passes import Passes
@@ -157,6 +158,9 @@ class LinearChainCRF(BaseEstimator):
             limits: dict[str, Any] = {"tol": tol, "max_iter": self.max_iter, "progress": progress}
             if self.loss == "hinge":
                 run = maximize_margin(problem, l2, **limits)
+            elif not (c1 or c2) and (shifted := without_offsets(problem)):
+                run = descend(Loss(shifted.problem, pool), l1, shifted.ridge(), **limits)
+                run = run._replace(point=shifted.restored(run.point))
             else:
                 run = descend(loss := Loss(problem, pool), l1, l2, **limits)
             if reason := self._why_no_evidence(problem, c1, c2, run.converged):

@@ -1,7 +1,9 @@
 """A CRF's training set, and its log likelihood with the gradient, by the chain's passes."""
 
+import copy
 from bisect import bisect_left
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -80,6 +82,16 @@ class Problem:
         matrix = np.zeros(self.allowed.shape)
         matrix[self.allowed] = point[self.n_pairs :]
         return matrix
+
+    def with_columns(self, features: Indices, values: Matrix) -> Self:
+        """The same weights on other values of these rising features, which every row stores."""
+        other = copy.copy(self)
+        other.X = X = self.X.copy()
+        stored = np.isin(X.indices, features)
+        rows = np.arange(len(values)).repeat(len(features))
+        X.data[stored] = values[rows, features.searchsorted(X.indices[stored])]
+        other.columns = X.tocsc()
+        return other
 
 
 class Loss:
