@@ -7,13 +7,13 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import daxpy
 
 from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.checkpoint import replayed
 from bayescore._core.progress import Progress
 from bayescore.graphical._crf_likelihood import Loss
 from bayescore.graphical._crf_preconditioner import Mask, Preconditioner
+from bayescore.inference._lbfgs import Secant, two_loop
 
 _MEMORY = 10
 _WINDOW = 10  # iterations over which progress is judged
@@ -30,26 +30,21 @@ class Descent(NamedTuple):
 
 
 def _direction(
-    slope: Vector,
-    memory: deque[tuple[Vector, Vector, float]],
-    precondition: Preconditioner,
-    free: Mask | None,
+    slope: Vector, memory: deque[Secant], precondition: Preconditioner, free: Mask | None
 ) -> Vector:
-    """The two-loop recursion."""
-    direction, shares = -slope, []
     if free is not None and len(fixed := precondition.coupled[~free[precondition.coupled]]):
         # A step that leaned on a coupled weight says nothing of the others without it.
-        memory = deque(entry for entry in memory if not entry[0][fixed].any())
-    for step, change, curvature in reversed(memory):
-        shares.append(step @ direction / curvature)
-        direction = daxpy(change, direction, a=-shares[-1])
-    direction = precondition(direction if free is None else direction * free, free)
-    if memory:
-        _, change, curvature = memory[-1]
-        direction *= curvature / (change @ precondition(change, free))
-    for step, change, curvature in memory:
-        direction = daxpy(step, direction, a=shares.pop() - change @ direction / curvature)
-    return direction
+        memory = deque(secant for secant in memory if not secant.step[fixed].any())
+
+    def solve(vector: Vector) -> Vector:
+        """The preconditioner, scaled to the curvature along the last step."""
+        vector = precondition(vector if free is None else vector * free, free)
+        if memory:
+            _, change, curvature = memory[-1]
+            vector *= curvature / (change @ precondition(change, free))
+        return vector
+
+    return two_loop(-slope, memory, solve)
 
 
 class _Replayed:
@@ -98,7 +93,7 @@ def descend(
     point = np.zeros(len(c2))
     value, gradient = evaluate(point)
     history = [value]
-    memory: deque[tuple[Vector, Vector, float]] = deque(maxlen=_MEMORY)
+    memory: deque[Secant] = deque(maxlen=_MEMORY)
     while True:
         if (len(history) - 1) % precondition.period == 0:
             precondition.refresh(kept.marginals())
@@ -154,7 +149,7 @@ def descend(
             moved[precondition.coupled] = True
             change *= moved
         if (curvature := step @ change) > 0:
-            memory.append((step, change, curvature))
+            memory.append(Secant(step, change, curvature))
         point, value, gradient = trial, trial_value, trial_gradient
         history.append(value)
         progress.step(-value)

@@ -12,6 +12,7 @@ import numpy as np
 from bayescore._core.arrays import Indices, Matrix, Vector
 from bayescore._core.workers import Workers, add_each, blocks
 from bayescore._native import unmixing as native
+from bayescore.inference._lbfgs import Secant, two_loop
 from bayescore.latent._sources import DEVIATIONS, LOG_NORMALISERS, NAMES, SHAPES
 
 _MEMORY = 7  # steps that L-BFGS remembers
@@ -122,7 +123,7 @@ class Unmixing:
     kinds: Indices
     own: Matrix
     pairs: Matrix
-    memory: tuple[tuple[Matrix, Matrix], ...] = ()
+    memory: tuple[Secant, ...] = ()
     age: int = 0
 
     @classmethod
@@ -154,14 +155,10 @@ class Unmixing:
         return step
 
     def _direction(self, gradient: Matrix) -> Matrix:
-        shares = []
-        for step, change in reversed(self.memory):
-            shares.append(np.vdot(step, gradient) / np.vdot(step, change))
-            gradient = gradient - shares[-1] * change
-        direction = self._solve(gradient)
-        for (step, change), share in zip(self.memory, reversed(shares), strict=True):
-            direction += (share - np.vdot(change, direction) / np.vdot(step, change)) * step
-        return direction
+        def solve(vector: Vector) -> Vector:
+            return self._solve(vector.reshape(gradient.shape)).ravel()
+
+        return two_loop(gradient.flatten(), self.memory, solve).reshape(gradient.shape)
 
     def _stepped(self, gradient: Matrix) -> Self:
         step, value = self._direction(gradient), self.objective()
@@ -170,8 +167,9 @@ class Unmixing:
             new = self._at(self.matrix + step @ self.matrix, self.kinds)
             if (gain := new.objective() - value) > 1e-4 * slope:
                 change = gradient - new.gradient()
-                if np.vdot(step, change) > 0:
-                    return replace(new, memory=(*self.memory, (step, change))[-_MEMORY:])
+                if (curvature := np.vdot(step, change)) > 0:
+                    secant = Secant(step.ravel(), change.ravel(), curvature)
+                    return replace(new, memory=(*self.memory, secant)[-_MEMORY:])
                 return new
             # Go back to the top of the parabola through what is known, within limits.
             step = step * (np.clip(slope / (2 * (slope - gain)), 0.1, 0.5) if gain < 0 else 0.5)
