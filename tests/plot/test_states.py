@@ -118,7 +118,7 @@ def test_the_slope_of_a_fixed_trend_is_that_of_least_squares(ax):
         ({"times": np.r_[["NaT"], ["2020"] * 199].astype("M8[D]")}, "times has NaN at row 0"),
         ({"times": [1, 2]}, "each of the 200 rows"),
         ({"lengths": [5]}, "add up to 5"),
-        ({"column": 1}, "column has 1"),
+        ({"column": 1}, "column must be .* 1 columns of X; got 1"),
         ({"state": 0}, "state is for state-space"),
     ],
 )

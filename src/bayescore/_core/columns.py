@@ -54,14 +54,21 @@ def positions(option: str, wanted: Any, n_columns: int, names: Iterable[str] | N
     return found
 
 
-def one_column(column: Any, n_columns: int, names: Iterable[str] | None) -> int:
-    """The place of the ``column`` that a prediction is for. A lone one need not be named."""
+def one_column(
+    column: Any,
+    n_columns: int,
+    names: Iterable[str] | None,
+    *,
+    option: str = "column",
+    table: str = "X",
+) -> int:
+    """The place of the column that an option picks. A lone one need not be named."""
     with suppress(ValueError):
         wanted = 0 if column is None and n_columns == 1 else column
-        (index,) = positions("column", wanted, n_columns, names)
+        (index,) = positions(option, wanted, n_columns, names)
         return index
     named = "" if names is None else f", {list(names)}"
     raise ValueError(
-        f"column must be the name or number of one of the {n_columns} columns of X{named}; "
+        f"{option} must be the name or number of one of the {n_columns} columns of {table}{named}; "
         f"got {column!r}."
     )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayescore._core.arrays import Vector
-from bayescore._core.columns import positions
+from bayescore._core.columns import one_column
 from bayescore._core.inputs import column_names
 from bayescore._core.validation import as_floats, check_finite
 from bayescore.plot._canvas import Axes, library, plain
@@ -55,12 +55,6 @@ def names_of(X: Any, model: Any) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def position(option: str, wanted: Any, n_columns: int, names: list[str] | None) -> int:
-    if np.ndim(wanted):
-        raise ValueError(f"{option} must be one column's name or number; got {wanted!r}.")
-    return positions(option, wanted, n_columns, names)[0]
-
-
 def column_name(j: int, n_columns: int, names: list[str] | None, alone: str = "x") -> str:
     if names is not None and len(names) == n_columns:
         return plain(names[j])
@@ -95,7 +89,7 @@ def target(y: Any, n_rows: int, output: Any = None) -> tuple[Column, dict[str, i
     """y, or one ``output`` of it, and the option by which ``predict_distribution`` picks that."""
     if np.ndim(y) == 2 and (output is not None or np.shape(y)[1] == 1):
         table, names = as_table(y), names_of(y, None)
-        j = position("output", output or 0, table.shape[1], names)
+        j = one_column(output, table.shape[1], names, option="output", table="y")
         values = numbers("y", table.iloc[:, j] if is_frame(table) else table[:, j])
         found = Column(one_a_row("y", values, n_rows), "y" if names is None else plain(names[j]))
         return found, {"column": j} if table.shape[1] > 1 else {}

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.columns import one_column
 from bayescore._core.validation import as_finite, check_count
 from bayescore.distributions import Predictive
 from bayescore.plot import _canvas as canvas
@@ -143,7 +144,7 @@ def predictive(
     if column is None and n_columns > 1:
         listed = f"0 to {n_columns - 1}" if names is None else f"one of {names}"
         raise ValueError(f"X has {n_columns} columns. Choose the one to draw: column={listed}.")
-    j = inputs.position("column", column or 0, n_columns, names)
+    j = one_column(column, n_columns, names)
     x, (values, picked) = inputs.column_of(table, j, names), inputs.target(y, n_rows, output)
     per_row = {
         name: inputs.one_a_row(name, inputs.numbers(name, value), n_rows)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from bayescore._core.arrays import Indices, Vector
+from bayescore._core.columns import one_column
 from bayescore.plot import _canvas as canvas
 from bayescore.plot import _inputs as inputs
 from bayescore.plot._canvas import Axes
@@ -143,7 +144,7 @@ def states(
     require(model, ("transmat_", "decompose", "smooth"), "a hidden Markov or state-space model")
     table, names = inputs.as_table(X), inputs.names_of(X, model)
     n_rows, n_columns = table.shape
-    j, level = inputs.position("column", column, n_columns, names), inputs.check_level(level)
+    j, level = one_column(column, n_columns, names), inputs.check_level(level)
     series = inputs.column_of(table, j, names, "value")
     firsts = sequence_lengths(lengths, n_rows).cumsum()[:-1]
     axis, options = _axis(X, times, firsts, n_rows), options | {"lengths": lengths}
