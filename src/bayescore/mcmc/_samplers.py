@@ -24,7 +24,7 @@ from bayescore.mcmc._model import Model
 from bayescore.mcmc._names import Bounds, Names
 from bayescore.mcmc._nuts import NutsKernel, check_gradient
 from bayescore.mcmc._run import run_chains
-from bayescore.mcmc._starts import named_starts, started
+from bayescore.mcmc._starts import chain_count, named_starts, started
 from bayescore.mcmc._target import LogDensity, Target
 from bayescore.mcmc._trace import Trace
 from bayescore.mcmc._walkers import WalkerKernel
@@ -363,8 +363,7 @@ def gibbs(
     with opened(gibbs, locals()) as job:
         if not isinstance(model, Model):
             raise TypeError(f"gibbs needs a Model; got a {type(model).__name__}.")
-        count = None if n_chains is None else check_count("n_chains", n_chains)
-        if not (given := named_starts({} if x0 is None else x0, count)):
+        if not (given := named_starts({} if x0 is None else x0, chain_count(n_chains))):
             raise TypeError(
                 f"x0 must be a dict from names to values, or a list of them; got {x0!r:.200}."
             )
