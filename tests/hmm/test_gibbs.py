@@ -257,7 +257,7 @@ def test_units_and_offsets_change_the_draws_only_as_they_should():
 @pytest.mark.parametrize("n_chains", [1, 3])
 def test_a_seed_gives_the_same_bits_on_any_threads(n_chains, monkeypatch):
     monkeypatch.setattr(_sequences, "_GROUP_CELLS", 100)
-    monkeypatch.setattr(_gibbs, "_THREADED_CELLS", 100)
+    monkeypatch.setattr(_gibbs, "THREADED_CELLS", 100)
     X, _ = make_case("mixture full").data(200, gaps=0.05)
     options = {"lengths": [100, 90, 10], "n_draws": 4, "n_warmup": 0, "keep_states": True}
     one, two, other = (

@@ -20,10 +20,9 @@ from bayescore._core.validation import (
     Seed,
     as_floats,
     as_generator,
-    check_choice,
     check_count,
 )
-from bayescore._core.workers import Workers, count_workers, workers
+from bayescore._core.workers import Workers, workers
 from bayescore.distributions._family import Block, Setting, shaped
 from bayescore.hmm._data import Data
 from bayescore.hmm._gibbs import sample_posterior
@@ -31,7 +30,7 @@ from bayescore.hmm._model import PROBABILITIES, BaumWelch, Model
 from bayescore.hmm._queries import Queries
 from bayescore.hmm._start import guess_states, guess_transitions
 from bayescore.inference._em import Climb, best_of, keep_history, restart, warn_of
-from bayescore.inference._options import check_limits, given_priors, starting_values
+from bayescore.inference._options import check_search, given_priors, starting_values
 from bayescore.inference._starts import standardised, whitened
 
 _COMMON_DOC = """
@@ -145,10 +144,7 @@ class BaseHMM(Queries):
     def _check_options(self) -> None:
         n_states = check_count("n_components", self.n_components)
         require_memory(12 * n_states**2, f"A chain of {n_states:,} states", "Lower n_components.")
-        check_choice("inference", self.inference, ("ml", "map", "variational"))
-        check_count("n_init", self.n_init)
-        check_limits(self)
-        count_workers(self.n_jobs)
+        check_search(self)
 
     def _plan(self, data: Data, warm: bool) -> tuple[Setting, dict[str, Matrix], dict[str, Matrix]]:
         """How to learn, the parameters to start from, and those of them that the user gave."""

@@ -13,26 +13,22 @@ from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
 from bayescore._core.progress import Progress
-from bayescore._core.validation import Seed, check_choice, check_count, generator_for
+from bayescore._core.validation import Seed, check_choice, generator_for
 from bayescore._core.workers import Workers, workers
-from bayescore.distributions._family import Setting
 from bayescore.hmm._data import Data
 from bayescore.hmm._labels import Labels
 from bayescore.hmm._model import PROBABILITIES, Model
+from bayescore.inference._options import off_zero
 from bayescore.inference._passes import Passes
 from bayescore.inference._sequences import Evidence
-from bayescore.mcmc._chains import chain_generators, warned
+from bayescore.mcmc._chains import warned
 from bayescore.mcmc._checkpoints import opened_for
 from bayescore.mcmc._names import Layout, Shapes, as_bounds, spans
-from bayescore.mcmc._parameter_chain import ParameterChain
-from bayescore.mcmc._run import run_chains
+from bayescore.mcmc._parameter_chain import THREADED_CELLS, ParameterChain, Schedule
 from bayescore.mcmc._trace import Trace
 
 if TYPE_CHECKING:
     from bayescore.hmm._base import BaseHMM
-
-# In rows × states. A smaller sweep is mostly Python, and threads would only fight for the GIL.
-_THREADED_CELLS = 2**15
 
 
 def sweep(
@@ -80,7 +76,7 @@ class _Sweeps:
         # A probability rests if it is structural, alone in its row, or too near 0 or 1 for float64.
         may_rest = [name for name in shapes if name in (*fixed, *PROBABILITIES, "states")]
         self.layout = Layout(shapes, as_bounds(None, shapes), may_rest)
-        if data.n_rows * data.sequences.n_states < _THREADED_CELLS:
+        if data.n_rows * data.sequences.n_states < THREADED_CELLS:
             pool = Workers()
         by_chain = n_chains >= min(pool.count, len(data.sequences.groups))
         self._n_threads, self.pool = (pool.count, Workers()) if by_chain else (1, pool)
@@ -125,17 +121,6 @@ def _require_room(shapes: Shapes, n_draws: int) -> None:
         remedy = "Leave keep_states off, or lower n_draws and raise thin."
     # A trace also names each value, and checking it takes a byte a draw.
     require_memory(1.125 * n_draws * (size + 1) + 20 * size, f"{n_draws:,} draws", remedy)
-
-
-def _off_zero(
-    fitted: dict[str, Matrix], pooled: dict[str, Matrix], setting: Setting
-) -> dict[str, Matrix]:
-    """Emissions under which what the fit never saw is possible, unless by structure it is not."""
-    return {
-        name: fitted[name] + 1e-9 * (setting.structure.get(name, pooled[name]) - fitted[name])
-        for name in ("emissionprob", "lambdas")
-        if name in fitted and name not in setting.fixed
-    }
 
 
 def sample_posterior(
@@ -186,8 +171,7 @@ def sample_posterior(
         ``stats["log_likelihood"]``, in which the states are summed out.
     """
     with opened_for(self, locals()) as job:
-        n_draws, n_chains = check_count("n_draws", n_draws), check_count("n_chains", n_chains)
-        n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
+        schedule = Schedule(n_draws, n_warmup, n_chains, thin)
         check_choice("keep_states", keep_states, (True, False))
         self._check_options()
         generator, twin = generator_for(self, job.random_state), copy.copy(self)
@@ -200,30 +184,20 @@ def sample_posterior(
             setting, parameters, given = twin._plan(data, fitted)
             shapes = {name: parameters[name].shape for name in self._names()}
             shapes |= {"states": (data.n_rows,)} if keep_states else {}
-            _require_room(shapes, n_chains * n_draws)
+            _require_room(shapes, schedule.n_chains * schedule.n_draws)
             if twin._family(parameters, setting).draws_from_rows:
                 size = 4 * data.n_rows * (data.n_columns + data.n_covariates + 2)
                 require_memory(size, "A sweep, which holds every row,", "Use fewer rows.")
-            states = [
-                {"generators": [each]} for each in chain_generators(generator).spawn(n_chains)
-            ]
+            streams = schedule.streams(generator)
             if fitted:
-                parameters |= _off_zero(parameters, twin._pooled(data, setting, given), setting)
+                pooled = twin._pooled(data, setting, given)
+                usual = {n: pooled[n] for n in ("emissionprob", "lambdas") if n in pooled}
+                parameters = off_zero(parameters, usual, setting)
             else:
                 with Progress(self.verbose) as progress:
                     best = twin._search(data, setting, parameters, given, pool, progress)
                 parameters = best.learner.model.parameters() | {n: given[n] for n in setting.fixed}
             start = twin._model(parameters, setting)
-            trace = run_chains(
-                _Chain,
-                _Sweeps(start, data, shapes, setting.fixed, pool, n_chains),
-                {"thin": thin, "options": {}, "states": states, "vectorized": False},
-                job,
-                n_draws=n_draws,
-                n_jobs=self.n_jobs,
-                verbose=self.verbose,
-                starts=[None] * n_chains,
-                n_warmup=n_warmup,
-            )
-        trace._run = None  # resume takes a log density, and an HMM gives it none
+            sweeps = _Sweeps(start, data, shapes, setting.fixed, pool, schedule.n_chains)
+            trace = schedule.run(_Chain, sweeps, streams, job, self)
         return warned(trace)

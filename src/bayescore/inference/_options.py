@@ -1,15 +1,26 @@
 """The options that estimators fitted by EM share: limits, priors, and fixed and starting values."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from bayescore._core.arrays import Matrix
 from bayescore._core.validation import check_choice, check_count, check_number
+from bayescore._core.workers import count_workers
+from bayescore.distributions._family import Setting
 
 
 def check_limits(estimator: Any) -> None:
     check_count("max_iter", estimator.max_iter)
     check_number("tol", estimator.tol, zero=True)
     check_choice("warm_start", estimator.warm_start, (True, False))
+
+
+def check_search(estimator: Any) -> None:
+    """The options of a model of families, which is fitted from several starts."""
+    check_choice("inference", estimator.inference, ("ml", "map", "variational"))
+    check_count("n_init", estimator.n_init)
+    check_limits(estimator)
+    count_workers(estimator.n_jobs)
 
 
 def given_priors(estimator: Any, others: str = "'map' or 'variational'") -> dict[str, Any]:
@@ -51,3 +62,17 @@ def starting_values(
                 "present one with warm_start=True."
             )
     return given
+
+
+def off_zero(
+    fitted: Mapping[str, Matrix], usual: Mapping[str, Matrix | float], setting: Setting
+) -> dict[str, Matrix]:
+    """Values under which what a fit never saw is possible, unless by structure it is not.
+
+    Those named in ``usual`` move a little towards their structure, or else their usual value.
+    """
+    moved = dict(fitted)
+    for name in (usual.keys() & fitted.keys()).difference(setting.fixed):
+        target = setting.structure.get(name, usual[name])
+        moved[name] = fitted[name] + 1e-9 * (target - fitted[name])
+    return moved

@@ -4,11 +4,20 @@ import dataclasses
 from abc import abstractmethod
 from typing import Any
 
+import numpy as np
+
 from bayescore._core.arrays import Matrix, Vector
+from bayescore._core.validation import check_count
 from bayescore.distributions._family import Immutable
-from bayescore.mcmc._chains import Chain
+from bayescore.mcmc._chains import Chain, Sampled, chain_generators
+from bayescore.mcmc._checkpoints import Job
 from bayescore.mcmc._names import Arrays
 from bayescore.mcmc._pace import Pace
+from bayescore.mcmc._run import run_chains
+from bayescore.mcmc._trace import Trace
+
+#: In rows × components. A smaller sweep is mostly Python, and threads would only fight for the GIL.
+THREADED_CELLS = 2**15
 
 
 def _is_part(value: Any) -> bool:
@@ -75,3 +84,39 @@ class ParameterChain(Chain):
 
     def save(self) -> None:
         self._state["model"] = _changes(self.model, self.sampled.start)
+
+
+class Schedule:
+    """How many chains ``sample_posterior`` runs, and for how long."""
+
+    def __init__(self, n_draws: int, n_warmup: int, n_chains: int, thin: int) -> None:
+        self.n_draws = check_count("n_draws", n_draws)
+        self.n_chains = check_count("n_chains", n_chains)
+        self.n_warmup = check_count("n_warmup", n_warmup, 0)
+        self.thin = check_count("thin", thin)
+
+    def streams(self, generator: np.random.Generator) -> list[np.random.Generator]:
+        return chain_generators(generator).spawn(self.n_chains)
+
+    def run(
+        self,
+        kernel: type[ParameterChain],
+        sampled: Sampled,
+        streams: list[np.random.Generator],
+        job: Job,
+        estimator: Any,
+    ) -> Trace:
+        states = [{"generators": [stream]} for stream in streams]
+        trace = run_chains(
+            kernel,
+            sampled,
+            {"thin": self.thin, "options": {}, "states": states, "vectorized": False},
+            job,
+            n_draws=self.n_draws,
+            n_jobs=estimator.n_jobs,
+            verbose=estimator.verbose,
+            starts=[None] * self.n_chains,
+            n_warmup=self.n_warmup,
+        )
+        trace._run = None  # resume takes a log density, and these models give it none
+        return trace

@@ -21,10 +21,10 @@ from bayescore._core.validation import (
     check_count,
     check_number,
 )
-from bayescore._core.workers import Workers, count_workers, workers
+from bayescore._core.workers import Workers, workers
 from bayescore.distributions._family import Columns, Setting, shaped
 from bayescore.inference._em import Climb, best_of, keep_history, warn_of
-from bayescore.inference._options import check_limits, given_priors, starting_values
+from bayescore.inference._options import check_search, given_priors, off_zero, starting_values
 from bayescore.inference._responsibilities import Mixture, MixtureLearner, Totals
 from bayescore.inference._starts import cluster, standardised
 from bayescore.inference._table import Table
@@ -128,10 +128,7 @@ class BaseMixture(Queries):
     def _check_options(self) -> None:
         n = check_count("n_components", self.n_components)
         require_memory(40_000 * n + 4 * n**2, f"A mixture of {n:,}", "Lower n_components.")
-        check_choice("inference", self.inference, ("ml", "map", "variational"))
-        check_count("n_init", self.n_init)
-        check_limits(self)
-        count_workers(self.n_jobs)
+        check_search(self)
 
     def _plan(self, table: Table, warm: bool) -> tuple[Setting, Parameters, Parameters]:
         """How to learn, parameters that suit all the data, and the starting values given."""
@@ -290,11 +287,8 @@ class BaseMixture(Queries):
 
     def _opened(self, model: Mixture, setting: Setting) -> Mixture:
         """A model under which what a fit never saw is possible, unless by structure it is not."""
-        parameters = model.parameters()
-        for name in {"probabilities", "rates"}.intersection(parameters).difference(setting.fixed):
-            target = setting.structure.get(name, 1.0)
-            parameters[name] = parameters[name] + 1e-9 * (target - parameters[name])
-        return self._model(parameters, setting)
+        usual = {"probabilities": 1.0, "rates": 1.0}
+        return self._model(off_zero(model.parameters(), usual, setting), setting)
 
     sample_posterior = sample_posterior
 

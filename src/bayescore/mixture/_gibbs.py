@@ -11,25 +11,21 @@ from bayescore._core.arrays import Indices, Matrix, MaybeArray, Vector
 from bayescore._core.files import FilePath
 from bayescore._core.memory import require_memory
 from bayescore._core.scoring import weighted_sum
-from bayescore._core.validation import Seed, check_count, generator_for
+from bayescore._core.validation import Seed, generator_for
 from bayescore._core.workers import count_workers, workers
 from bayescore.distributions._labels import relabelling
 from bayescore.distributions._mixture_predictive import choose
 from bayescore.inference._responsibilities import Mixture, Totals, require_possible
 from bayescore.inference._table import Table
-from bayescore.mcmc._chains import chain_generators, warned
+from bayescore.mcmc._chains import warned
 from bayescore.mcmc._checkpoints import opened_for
 from bayescore.mcmc._names import Layout, as_bounds
 from bayescore.mcmc._pace import Pace
-from bayescore.mcmc._parameter_chain import ParameterChain
-from bayescore.mcmc._run import run_chains
+from bayescore.mcmc._parameter_chain import THREADED_CELLS, ParameterChain, Schedule
 from bayescore.mcmc._trace import Trace
 
 if TYPE_CHECKING:
     from bayescore.mixture._base import BaseMixture
-
-# In rows × components. A smaller sweep is mostly Python, and threads would only fight for the GIL.
-_THREADED_CELLS = 2**15
 
 
 class _Sweeps:
@@ -47,7 +43,7 @@ class _Sweeps:
         self._shares = start.assign(table.block(self.rows), table.weights(self.rows)).shares
 
     def threads(self, n_jobs: int | None) -> int:
-        small = self.table.n_rows * self.table.n_components < _THREADED_CELLS
+        small = self.table.n_rows * self.table.n_components < THREADED_CELLS
         return 1 if small else count_workers(n_jobs)
 
     def flattened(self, model: Mixture, labels: Indices) -> Matrix:
@@ -153,8 +149,7 @@ def sample_posterior(
         ``stats["log_likelihood"]``, in which the components are summed out.
     """
     with opened_for(self, locals()) as job:
-        n_draws, n_chains = check_count("n_draws", n_draws), check_count("n_chains", n_chains)
-        n_warmup, thin = check_count("n_warmup", n_warmup, 0), check_count("thin", thin)
+        schedule = Schedule(n_draws, n_warmup, n_chains, thin)
         self._check_options()
         twin, fitted = copy.copy(self), self.__sklearn_is_fitted__()
         twin.inference, twin.random_state = "variational", generator_for(self, job.random_state)
@@ -168,17 +163,6 @@ def sample_posterior(
             parameters = found.parameters() | {name: parameters[name] for name in setting.fixed}
         start = twin._opened(twin._model(parameters, setting), setting)
         twin._check_values(table, start.family)
-        states = [{"generators": [g]} for g in chain_generators(twin.random_state).spawn(n_chains)]
-        trace = run_chains(
-            _Chain,
-            _Sweeps(start, table, list(setting.fixed)),
-            {"thin": thin, "options": {}, "states": states, "vectorized": False},
-            job,
-            n_draws=n_draws,
-            n_jobs=self.n_jobs,
-            verbose=self.verbose,
-            starts=[None] * n_chains,
-            n_warmup=n_warmup,
-        )
-        trace._run = None  # resume takes a log density, and a mixture gives it none
+        sweeps = _Sweeps(start, table, list(setting.fixed))
+        trace = schedule.run(_Chain, sweeps, schedule.streams(twin.random_state), job, self)
         return warned(trace)
