@@ -15,9 +15,8 @@ from bayescore.distributions._family import Block, Family, Setting, share
 from bayescore.distributions._poisson import Poisson
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
-from bayescore.inference._starts import standardised
+from bayescore.inference._starts import filled, standardised
 
-COUNTS = "whole numbers from 0 up"
 _CODE_LENGTH = 32
 
 
@@ -42,10 +41,7 @@ class _WithProbabilities(BaseHMM):
         return {}
 
     def _views(self, sample: Block, generator: np.random.Generator) -> list[Matrix]:
-        points = self._points(sample.floats(), generator)
-        blank = np.isnan(points)
-        means = np.nansum(points, axis=0) / np.maximum((~blank).sum(axis=0), 1)
-        return [np.where(blank, means, points)]
+        return [filled(self._points(sample.floats(), generator))]
 
     def _points(self, values: Matrix, generator: np.random.Generator) -> Matrix:
         return values
@@ -129,7 +125,7 @@ class MultinomialHMM(_WithProbabilities):
         return Multinomial(self.n_components, parameters["emissionprob"], self._trials(), setting)
 
     def _check_values(self, data: Data, family: Any) -> None:
-        data.require_counts(COUNTS)
+        data.require_counts()
         if data.n_columns == 1:
             raise ValueError(
                 "MultinomialHMM takes a column of counts for each outcome; got one column. "
@@ -193,7 +189,7 @@ class PoissonHMM(BaseHMM):
         return Poisson(self.n_components, parameters["lambdas"], setting)
 
     def _check_values(self, data: Data, family: Any) -> None:
-        data.require_counts(COUNTS)
+        data.require_counts()
 
     def _pooled(self, data: Data, setting: Setting, given: Mapping[str, Any]) -> dict[str, Matrix]:
         return {"lambdas": np.tile(setting.data.mean, (self.n_components, 1))}

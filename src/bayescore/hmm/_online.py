@@ -161,10 +161,7 @@ class OnlineFilter:
         """
         model, _ = self._chain()
         n_steps, n_draws = check_count("n_steps", n_steps), check_count("n_draws", n_draws)
-        generator, matrix = (
-            generator_for(self._estimator, random_state),
-            model.transitions.values,
-        )
+        generator, matrix = generator_for(self._estimator, random_state), model.transitions.values
         inputs = self._estimator._covariates(model, future_covariates, n_steps, "future_covariates")
         n_paths = n_draws if len(self._recent) and n_steps > 1 else 1
         size = len(matrix) * (model.family.n_columns + 2) + model.family.n_covariates

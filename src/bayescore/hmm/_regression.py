@@ -14,7 +14,6 @@ from bayescore.distributions._family import Block, Columns, Family, Setting, sha
 from bayescore.distributions._regression import GaussianRegression, resolution
 from bayescore.hmm._base import BaseHMM
 from bayescore.hmm._data import Data
-from bayescore.hmm._discrete import COUNTS
 from bayescore.hmm._gaussian import WithCovariances
 from bayescore.hmm._start import tightness
 from bayescore.inference._poisson_regression import PoissonRegression
@@ -177,7 +176,7 @@ class PoissonRegressionHMM(_WithCoefficients):
         return PoissonRegression(self.n_components, coef, intercept, setting)
 
     def _check_values(self, data: Data, family: Any) -> None:
-        data.require_counts(COUNTS)
+        data.require_counts()
 
     def _summary(self, data: Data) -> dict[str, Any]:
         summary = super()._summary(data)

@@ -107,7 +107,7 @@ class Cells:
                 return self.values[rows][row, column], place(rows.start + row, column, self.names)
         return None
 
-    def require_counts(self, what: str, most: float = 2.0**53) -> None:
+    def require_counts(self, what: str = "whole numbers from 0 up", most: float = 2.0**53) -> None:
         if self.largest_count > most and (found := self._first_not_count(most)):
             value, where = found
             raise ValueError(f"X must hold {what}, or NaN where missing; got {value} at {where}.")

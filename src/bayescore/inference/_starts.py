@@ -18,6 +18,12 @@ def standardised(values: Matrix) -> Matrix:
     return gaps / np.where(spreads > 0, spreads, 1.0)
 
 
+def filled(values: Matrix) -> Matrix:
+    """With its column's mean for each missing cell, or zero if the column has no value."""
+    seen = ~np.isnan(values)
+    return np.where(seen, values, np.nansum(values, axis=0) / np.maximum(seen.sum(axis=0), 1))
+
+
 def whitened(points: Matrix) -> Matrix:
     """Without correlations, which can hide a difference between states."""
     left, sizes, _ = np.linalg.svd(points, full_matrices=False)

@@ -13,14 +13,13 @@ from bayescore._core.memory import require_memory
 from bayescore._core.validation import as_floats, check_count
 from bayescore.distributions._categories import Categories
 from bayescore.distributions._discrete import Bernoulli, Multinomial
-from bayescore.distributions._family import Family, Setting, shaped, share
+from bayescore.distributions._family import Family, Setting, shaped
 from bayescore.distributions._mixture_predictive import MixturePredictive
 from bayescore.distributions._poisson import Poisson
-from bayescore.inference._starts import projected
+from bayescore.inference._starts import filled, projected
 from bayescore.inference._table import Table
 from bayescore.mixture._base import BaseMixture, Parameters
 
-_COUNTS = "whole numbers from 0 up"
 _COMMON_SYMBOLS = 16  # of each column, which are all that a start tells apart
 _NARROW = 32  # columns, beyond the number of clusters, that k-means takes as they are
 
@@ -37,8 +36,7 @@ def _points(values: Any, n_clusters: int, attempt: int) -> tuple[Matrix, np.ndar
     wide = _is_wide(values, n_clusters)
     if not (wide and issparse(values)):
         values = values.toarray() if issparse(values) else values
-        seen = ~np.isnan(values)
-        values = np.where(seen, values, share(np.nansum(values, axis=0), seen.sum(axis=0)))
+        values, seen = filled(values), ~np.isnan(values)
         if not wide:
             return values, seen
     values = projected(values.tocsr() if issparse(values) else values, n_clusters + 1, attempt)
@@ -186,7 +184,7 @@ class MultinomialMixture(_WithProbabilities):
         return Multinomial(self.n_components, chances, self._trials(), setting, "probabilities")
 
     def _check_values(self, table: Table, family: Any) -> None:
-        table.require_counts(_COUNTS)
+        table.require_counts()
         table.require_totals(self._trials())
 
     def _pooled(self, table: Table, setting: Setting, given: Mapping[str, Any]) -> Parameters:
@@ -230,7 +228,7 @@ class PoissonMixture(BaseMixture):
         return Poisson(self.n_components, parameters["rates"], setting, "rates")
 
     def _check_values(self, table: Table, family: Any) -> None:
-        table.require_counts(_COUNTS)
+        table.require_counts()
 
     def _pooled(self, table: Table, setting: Setting, given: Mapping[str, Any]) -> Parameters:
         return {"rates": np.tile(setting.data.mean, (self.n_components, 1))}
