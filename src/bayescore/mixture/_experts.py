@@ -54,6 +54,11 @@ def rows_that_count(rows: Rows) -> Indices:
     return kept
 
 
+def count_free(n_experts: int, n_weights: int) -> int:
+    """Each expert's weights and noise, and the gate's weights for all experts but one."""
+    return n_experts * (n_weights + 1) + (n_experts - 1) * n_weights
+
+
 @dataclass(eq=False, repr=False)
 class MixtureOfExperts(RegressorMixin, BaseEstimator):
     """p(y | x) = Σ_k g_k(x) N(y | intercept_[k] + coef_[k] @ x, noise_variance_[k]).
@@ -118,7 +123,7 @@ class MixtureOfExperts(RegressorMixin, BaseEstimator):
         gram = run.learner.design.X.T @ run.learner.design.X
         lengths = np.sqrt(np.maximum(gram.diagonal(), 1.0))
         k, d = len(gate.T), np.linalg.matrix_rank(gram / lengths / lengths[:, None], 1e-12)
-        cost = run.learner.penalty() + (k * (d + 1) + (k - 1) * d) * math.log(n) / 2
+        cost = run.learner.penalty() + count_free(k, d) * math.log(n) / 2
         self.log_evidence_, self.evidence_kind_ = float(run.value - cost), "BIC"
         self.data_fingerprint_ = rows.fingerprint()
 

@@ -52,14 +52,14 @@ def latent(model: Any, X: Any, sample_weight: Any = None) -> Source:
 
 
 def experts(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Source:
-    from bayescore.mixture._experts import rows_that_count
+    from bayescore.mixture._experts import count_free, rows_that_count
 
     rows = model._rows(X, y, sample_weight, reset=False)
     rows = rows[rows_that_count(rows)]
     _check_same(model, rows.fingerprint())
     k, d = len(model.coef_), count_weights(rows, np.ones(rows.X.shape[1], bool), True)
     total = model.log_likelihood(X, y, sample_weight=sample_weight)
-    return _Likelihood(model, total, rows.weight.sum(), k * (d + 1) + (k - 1) * d)
+    return _Likelihood(model, total, rows.weight.sum(), count_free(k, d))
 
 
 def hmm(model: Any, X: Any, y: Any = None, lengths: Any = None, covariates: Any = None) -> Source:
@@ -86,12 +86,7 @@ def linear_ssm(model: Any, X: Any, lengths: Any = None, covariates: Any = None) 
 
 
 def structural_ssm(model: Any, X: Any, lengths: Any = None, covariates: Any = None) -> Source:
-    """Each diffuse initial state counts as a parameter."""
-    from bayescore.statespace._rows import Data
-
     total = model.log_likelihood(X, lengths=lengths, covariates=covariates)
-    table, cuts = model._table(X, lengths, covariates)
-    data = Data(table[:, -1:], table[:, :-1], np.array([*cuts, len(table)]))
+    data = model._stacked(*model._table(X, lengths, covariates))
     _check_same(model, data.fingerprint())
-    count = np.isnan(model._plan()).sum() + len(model.coef_) + len(data.ends) * model._layout().size
-    return _Likelihood(model, total, _rows_with_values(X), count)
+    return _Likelihood(model, total, _rows_with_values(X), model._n_free(len(data.ends)))

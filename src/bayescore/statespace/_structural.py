@@ -167,6 +167,15 @@ class StructuralSSM(Estimator):
             )
         return np.hstack([data.covariates, data.floats(slice(None))]), data.starts[1:].tolist()
 
+    @staticmethod
+    def _stacked(table: Matrix, cuts: list[int]) -> Data:
+        return Data(table[:, -1:], table[:, :-1], np.array([*cuts, len(table)]))
+
+    def _n_free(self, n_sequences: int) -> int:
+        """Each diffuse initial state counts as a parameter."""
+        n_variances = int(np.isnan(self._plan()).sum())
+        return n_variances + len(self.coef_) + n_sequences * self._layout().size
+
     def _origins(self, table: Matrix, cuts: list[int]) -> Matrix:
         """For each row, its sequence's first observed row: the prior is flat only near there."""
         parts = np.split(table, cuts)
@@ -271,7 +280,7 @@ class StructuralSSM(Estimator):
             shift = (len(tables) * layout.size - n_seen) * math.log(scale) + np.log(units).sum()
             self.history_, self.n_iter_ = np.array(history) + shift, len(history) - 1
             self.log_evidence_, self.evidence_kind_ = self._evidence(search, n_seen), "BIC"
-            data = Data(table[:, -1:], table[:, :-1], np.array([*cuts, len(table)]))
+            data = self._stacked(table, cuts)
             self.data_fingerprint_ = data.fingerprint()
             self._shared_fingerprint = data.shared_fingerprint()
         self._warn(run, 3)
