@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -172,6 +173,18 @@ def test_the_online_filter_takes_one_row_at_a_time_or_none():
     assert_allclose(make_case("categorical").model().online_filter().update(1).sum(), 1)
     rows = model.predict_distribution(X, column=0, lengths=[4, 5], covariates=z).rows
     assert_array_equal(rows, [2, 3, 6, 7, 8])
+
+
+def test_the_online_filter_checks_the_names_in_one_row_of_covariates():
+    generator = np.random.default_rng(0)
+    X, z = generator.normal(size=30), pd.DataFrame(generator.normal(size=(30, 2)), columns=[*"ab"])
+    model = GaussianRegressionHMM(1).fit(X, covariates=z)
+    follower = model.online_filter()
+    with pytest.raises(ValueError, match=r"must have the columns \['a', 'b'\]"):
+        follower.update(X[0], covariates=z.iloc[0][["b", "a"]])
+    follower.update(X[0], covariates=z.iloc[0])
+    mean = model.intercept_[0] + model.coef_[0] @ z.iloc[0].to_numpy()
+    assert_allclose(follower.log_likelihood, stats.norm.logpdf(X[0], mean, model.covars_[0] ** 0.5))
 
 
 def test_draws_fall_back_on_the_models_own_seed():

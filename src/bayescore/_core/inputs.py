@@ -99,6 +99,12 @@ def as_table(table: Any, name: str) -> np.ndarray:
     return array.reshape(len(array), -1)
 
 
+def as_row(values: Any) -> Any:
+    """A number or a vector as one row. A pandas Series of several cells keeps its names."""
+    named = hasattr(values, "to_frame") and len(values) > 1
+    return values.to_frame().T if named else np.reshape(np.asanyarray(values), (1, -1))
+
+
 def _check_text(estimator: Any, kernel: Any, X: ArrayLike, *, reset: bool) -> Matrix:
     columns = split_columns(X, vector=True)
     outline = labelled(X) if column_names(X) is not None else np.empty((0, len(columns)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.inputs import as_row
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, check_count, generator_for
 from bayescore._native import chain as native
@@ -133,11 +134,11 @@ class OnlineFilter:
         if shape[:1] == (0,):
             return np.empty((0, len(model.start.values)))
         if len(shape) < min(model.family.n_columns, 2):
-            X = X.to_frame().T if hasattr(X, "to_frame") else np.reshape(X, (1, -1))
+            X = as_row(X)
         if np.shape(X)[0] == 1:
             y = None if y is None else np.reshape(y, -1)
             if covariates is not None and np.ndim(covariates) < 2:
-                covariates = np.reshape(covariates, (1, -1))
+                covariates = as_row(covariates)
         data = self._estimator._checked(model, X, y, None, covariates)
         out = np.empty((data.n_rows, data.sequences.n_states))
         try:

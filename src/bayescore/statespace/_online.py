@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayescore._core.arrays import Matrix
+from bayescore._core.inputs import as_row
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import check_count
 from bayescore._core.workers import Workers
@@ -16,12 +17,6 @@ from bayescore.distributions._by_column import ByColumn
 from bayescore.statespace._kalman import GaussianStates, Passes
 from bayescore.statespace._rows import Data
 from bayescore.statespace._system import System
-
-
-def _as_row(values: Any) -> Any:
-    """A pandas Series of several cells keeps its names."""
-    named = hasattr(values, "to_frame") and len(values) > 1
-    return values.to_frame().T if named else np.reshape(np.asanyarray(values), (1, -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,9 +91,9 @@ class OnlineKalmanFilter:
             n = system.n_states
             return GaussianStates(np.empty((0, n)), np.empty((0, n, n)), 0.0)
         if np.ndim(X) < min(system.n_columns, 2):
-            X = _as_row(X)
+            X = as_row(X)
         if np.shape(X)[0] == 1 and covariates is not None and np.ndim(covariates) < 2:
-            covariates = _as_row(covariates)
+            covariates = as_row(covariates)
         data = self._estimator._checked(system, X, None, covariates)
         states = self._passes(data).states(False, carry)
         self._adopt(carry, states.log_likelihood, len(data.values))
