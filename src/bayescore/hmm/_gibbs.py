@@ -191,7 +191,7 @@ def sample_posterior(
             streams = schedule.streams(generator)
             if fitted:
                 pooled = twin._pooled(data, setting, given)
-                usual = {n: pooled[n] for n in ("emissionprob", "lambdas") if n in pooled}
+                usual = {n: pooled[n] for n in pooled.keys() & {"emissionprob", "lambdas"}}
                 parameters = off_zero(parameters, usual, setting)
             else:
                 with Progress(self.verbose) as progress:

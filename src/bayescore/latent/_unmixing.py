@@ -167,7 +167,7 @@ class Unmixing:
             new = self._at(self.matrix + step @ self.matrix, self.kinds)
             if (gain := new.objective() - value) > 1e-4 * slope:
                 change = gradient - new.gradient()
-                if (curvature := np.vdot(step, change)) > 0:
+                if (curvature := float(np.vdot(step, change))) > 0:
                     secant = Secant(step.ravel(), change.ravel(), curvature)
                     return replace(new, memory=(*self.memory, secant)[-_MEMORY:])
                 return new
