@@ -1,4 +1,4 @@
-"""Filtering as data arrive, forecasts, and simulation."""
+"""Filtering as data arrive, and forecasts."""
 
 import copy
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayescore._core.arrays import Indices, Matrix, Vector
+from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.inputs import as_row
 from bayescore._core.memory import require_memory
 from bayescore._core.validation import Seed, check_count, generator_for
@@ -16,31 +16,8 @@ from bayescore.distributions import Predictive
 from bayescore.distributions._by_column import ByColumn
 from bayescore.hmm._data import Data
 from bayescore.hmm._model import Model
+from bayescore.hmm._simulation import simulate
 from bayescore.inference._sequences import ImpossibleSequenceError, Run, Sequences
-
-
-def simulate(
-    model: Model, states: Indices, covariates: Matrix, lags: Vector, generator: np.random.Generator
-) -> tuple[np.ndarray, Matrix]:
-    """Values along paths of ``states``, of shape (paths, steps), and their lags and covariates.
-
-    ``lags`` has the rows before the first, latest first, one after another.
-    """
-    (n_paths, n_steps), size = states.shape, len(lags)
-    inputs = np.zeros((n_paths, n_steps, size + covariates.shape[1]))
-    inputs[..., size:] = covariates
-    flat = inputs.reshape(states.size, inputs.shape[-1])
-    values = model.family.sample(states.ravel(), flat, generator).reshape(n_paths, n_steps, -1)
-    if size:
-        coef = model.family.parameters()["coef"][..., :size]
-        with np.errstate(over="ignore", invalid="ignore"):
-            for t in range(n_steps):
-                inputs[:, t, :size] = lags
-                values[:, t] += np.vecdot(coef[states[:, t]], inputs[:, t, None, :size])
-                lags = np.concatenate([values[:, t], inputs[:, t]], axis=1)[:, :size]
-        if not np.isfinite(values).all():
-            raise ValueError(f"The autoregression is explosive, and overflows in {n_steps} steps.")
-    return values, inputs
 
 
 @dataclass(frozen=True, eq=False)

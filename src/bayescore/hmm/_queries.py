@@ -24,7 +24,8 @@ from bayescore.distributions._dirichlet import Probabilities
 from bayescore.distributions._family import Family, Setting, shaped
 from bayescore.hmm._data import Data, check_covariates, check_known_states
 from bayescore.hmm._model import Model
-from bayescore.hmm._online import Forecast, OnlineFilter, simulate
+from bayescore.hmm._online import Forecast, OnlineFilter
+from bayescore.hmm._simulation import simulate
 from bayescore.inference._options import fixed_names
 from bayescore.inference._passes import BestPath, Passes
 from bayescore.inference._sequences import ImpossibleSequenceError, Sequences, sequence_ends
@@ -354,12 +355,12 @@ class Queries(Estimator, ABC):
 
     def _penalised(
         self, X: ArrayLike, y: MaybeArray, lengths: MaybeArray, covariates: MaybeArray
-    ) -> tuple[float, int, int]:
+    ) -> tuple[float, int, Data]:
         setting = Setting(fixed=as_fitted(self)._fixed(), structure=self._zeros())
         model = self._model(self._fitted_model().parameters(), setting)
         data = self._checked(model, X, y, lengths, covariates)
         deviance = -2 * self._log_likelihood(self._fitted_model(), data)
-        return deviance, model.n_free(), max(data.n_observed, 1)
+        return deviance, model.n_free(), data
 
     def _zeros(self) -> dict[str, Matrix]:
         """Values whose zeros are structural, and not merely learned."""
@@ -388,5 +389,5 @@ class Queries(Estimator, ABC):
         covariates: MaybeArray = None,
     ) -> float:
         """Return -2 log likelihood + p log n, where n counts the rows that have a value."""
-        deviance, n_free, n_rows = self._penalised(X, y, lengths, covariates)
-        return deviance + n_free * math.log(n_rows)
+        deviance, n_free, data = self._penalised(X, y, lengths, covariates)
+        return deviance + n_free * math.log(max(data.n_observed, 1))

@@ -63,10 +63,9 @@ def experts(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Source:
 
 
 def hmm(model: Any, X: Any, y: Any = None, lengths: Any = None, covariates: Any = None) -> Source:
-    deviance, count, n_rows = model._penalised(X, y, lengths, covariates)
-    data = model._checked(model._fitted_model(), X, y, lengths, covariates)
+    deviance, count, data = model._penalised(X, y, lengths, covariates)
     _check_same(model, data.fingerprint())
-    return _Likelihood(model, -deviance / 2, n_rows, count)
+    return _Likelihood(model, -deviance / 2, max(data.n_observed, 1), count)
 
 
 def _rows_with_values(X: Any) -> int:
