@@ -5,24 +5,14 @@ import numpy as np
 from libc.math cimport exp
 
 from bayescore._native.layout cimport require
+from bayescore._native.logistic cimport logistic_of, softplus_of
+from bayescore._native.pacing cimport pace
 from bayescore._native.sampling cimport bitgen_t, random_standard_uniform, stream_of
-from bayescore._native.simd cimport (
-    LANES,
-    vabs,
-    vec,
-    vexp,
-    vload,
-    vlog1p,
-    vmax,
-    vsplat,
-    vstore,
-    vsum,
-    vwhere_less,
-)
+from bayescore._native.simd cimport LANES, vec, vload, vsplat, vstore, vsum
 
 
 cdef inline vec padded(const double* values, Py_ssize_t count) noexcept nogil:
-    """Up to LANES values. Spare lanes are so low that both functions below are zero there."""
+    """Up to LANES values. Spare lanes are so low that the logistic and softplus are zero."""
     cdef double lanes[8]
     cdef Py_ssize_t i
     if count >= LANES:
@@ -30,15 +20,6 @@ cdef inline vec padded(const double* values, Py_ssize_t count) noexcept nogil:
     for i in range(LANES):
         lanes[i] = values[i] if i < count else -1e300
     return vload(lanes)
-
-
-cdef inline vec logistic_of(vec x) noexcept nogil:
-    cdef vec small = vexp(-vabs(x), -700.0), one = vsplat(1.0)
-    return vwhere_less(x, vsplat(0.0), small, one) / (one + small)
-
-
-cdef inline vec softplus_of(vec x) noexcept nogil:
-    return vmax(x, vsplat(0.0)) + vlog1p(vexp(-vabs(x), -700.0))
 
 
 cdef void squash(double* values, Py_ssize_t count) noexcept nogil:

@@ -6,7 +6,10 @@ from libc.math cimport fabs
 from libc.stdint cimport uint8_t
 
 from bayescore._native.cuts_flow cimport (
-    DOWN, FAR, FREE, LEFT, RIGHT, ROOT, SINK, SOURCE, UP, Flow, Node, activate, beside, drain,
+    FAR, FREE, ROOT, SINK, SOURCE, Flow, Node, activate, beside, drain,
+)
+from bayescore._native.lattice cimport (
+    DOWN, LEFT, MAX_LABELS, RIGHT, UP, Edges, column_beside, coupling, edges_of, row_beside,
 )
 from bayescore._native.layout cimport require
 from bayescore._native.pacing cimport pace
@@ -36,23 +39,16 @@ cdef class Cutter:
     """Cuts of one grid, whose edges pay their non-negative weight where their ends agree."""
 
     cdef Flow flow
-    cdef object memory
-    cdef const double[:, :] vertical, horizontal
+    cdef Edges edges
+    cdef object memory, arrays
     cdef Py_ssize_t height, width, pitch
 
     def __cinit__(
         self, const double[:, :] vertical not None, const double[:, :] horizontal not None
     ):
-        cdef Py_ssize_t height = horizontal.shape[0], width = vertical.shape[1], borders, d
-        cdef Py_ssize_t cut = height - vertical.shape[0]
-        require(height > 0 and width > 0, "the grid is empty")
-        require(
-            width - horizontal.shape[1] == cut
-            and (cut == 1 or cut == 0 and min(height, width) > 2),
-            "the weights are not those of a free or a periodic grid",
-        )
+        self.edges, self.arrays = edges_of(vertical, horizontal), (vertical, horizontal)
+        cdef Py_ssize_t height = self.edges.height, width = self.edges.width, borders, d
         require(<double>height * (width | 1) <= MAX_NODES, "the grid has too many pixels")
-        self.vertical, self.horizontal = vertical, horizontal
         # Rows a power of two apart would share cache sets.
         self.height, self.width, self.pitch = height, width, width | 1
         self.memory = np.empty((height * self.pitch + 1) * sizeof(Node), np.uint8)
@@ -71,16 +67,6 @@ cdef class Cutter:
 
     cdef inline Node* _row(self, Py_ssize_t r) noexcept nogil:
         return self.flow.nodes + r * self.pitch
-
-    cdef inline double _weight(self, Py_ssize_t r, Py_ssize_t c, int d) noexcept nogil:
-        """Of the edge from a pixel in direction d: zero across a free boundary."""
-        if d == UP:
-            r = (r if r else self.height) - 1
-        elif d == LEFT:
-            c = (c if c else self.width) - 1
-        if d & 1:
-            return self.vertical[r, c] if r < self.vertical.shape[0] else 0.0
-        return self.horizontal[r, c] if c < self.horizontal.shape[1] else 0.0
 
     cdef inline Node* _reset(self, Py_ssize_t r, Py_ssize_t c) noexcept nogil:
         cdef Node* v = self._row(r) + c
@@ -157,7 +143,7 @@ cdef class Cutter:
                     v = self._reset(r, c)
                     v.excess = gains[r, c]
                     for d in range(4):
-                        v.residual[d] = self._weight(r, c, d)
+                        v.residual[d] = coupling(&self.edges, r, c, d)
                 self._row_done()
             self._solve()
             for r in range(self.height):
@@ -168,15 +154,7 @@ cdef class Cutter:
     cdef inline uint8_t _label_beside(
         self, const uint8_t* labels, Py_ssize_t r, Py_ssize_t c, int d
     ) noexcept nogil:
-        if d == RIGHT:
-            c = c + 1 if c + 1 < self.width else 0
-        elif d == DOWN:
-            r = r + 1 if r + 1 < self.height else 0
-        elif d == LEFT:
-            c = (c if c else self.width) - 1
-        else:
-            r = (r if r else self.height) - 1
-        return labels[r * self.width + c]
+        return labels[row_beside(&self.edges, r, d) * self.width + column_beside(&self.edges, c, d)]
 
     cdef int _pose(
         self, const double[:, :, :] fields, const uint8_t* labels, int label
@@ -199,7 +177,8 @@ cdef class Cutter:
                     continue
                 gain = fields[r, c, label] - fields[r, c, own]
                 for d in range(4):
-                    weight, other = self._weight(r, c, d), self._label_beside(labels, r, c, d)
+                    weight = coupling(&self.edges, r, c, d)
+                    other = self._label_beside(labels, r, c, d)
                     if other == own:
                         v.residual[d] = weight
                     elif other == label:
@@ -234,7 +213,7 @@ cdef class Cutter:
                         term = 0.5 * (other != own)  # The other end counts this edge too.
                     else:
                         term = (other == label) - (other == own)
-                    term *= self._weight(r, c, d)
+                    term *= coupling(&self.edges, r, c, d)
                     gain, size = gain + term, size + fabs(term)
             self._row_done()
         return gain > 1e-13 * size
@@ -253,7 +232,7 @@ cdef class Cutter:
             and fields.shape[1] == labels.shape[1] == self.width,
             "fields and labels must have the shape of the grid",
         )
-        require(0 <= label < min(fields.shape[2], 256), "the label has no field")
+        require(0 <= label < min(fields.shape[2], MAX_LABELS), "the label has no field")
         with nogil:
             self._pose(fields, &labels[0, 0], label)
             self._solve()

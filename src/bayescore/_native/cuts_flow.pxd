@@ -9,11 +9,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from bayescore._native.pacing cimport pace
 
 cdef enum:
-    # A direction's opposite is direction ^ 2. ROOT and ORPHAN stand in for a parent's direction.
-    RIGHT = 0
-    DOWN = 1
-    LEFT = 2
-    UP = 3
+    # These stand in for a parent's direction, which lattice.pxd numbers from 0 to 3.
     ROOT = 4
     ORPHAN = 5
 

@@ -6,17 +6,14 @@ from libc.math cimport exp
 from libc.stdint cimport uint8_t
 
 from bayescore._native.grid_messages_rules cimport (
-    BATCH, MAX_LABELS, add_edge, first_largest, log_sum, send, send_exactly,
+    BATCH, add_edge, first_largest, send, send_exactly,
+)
+from bayescore._native.lattice cimport (
+    DOWN, MAX_LABELS, RIGHT, Edges, column_beside, coupling, edges_of, row_beside,
 )
 from bayescore._native.layout cimport require
 from bayescore._native.pacing cimport pace
-
-cdef enum:
-    # A direction's opposite is direction ^ 2.
-    RIGHT = 0
-    DOWN = 1
-    LEFT = 2
-    UP = 3
+from bayescore._native.sums cimport log_sum
 
 
 def floats_needed(height, width, n_labels):
@@ -32,7 +29,8 @@ cdef class Messages:
     """
 
     cdef const double[:, :, ::1] unary
-    cdef const double[:, :] vertical, horizontal
+    cdef Edges edges
+    cdef object arrays
     # Messages along rows and along columns: by strip, place along it, whether the sender comes
     # after or before, label, and line.
     cdef double[:, :, :, :, ::1] in_rows, in_columns
@@ -52,16 +50,12 @@ cdef class Messages:
         bint maximize,
     ):
         cdef Py_ssize_t height = unary.shape[0], width = unary.shape[1], n = unary.shape[2]
-        cdef Py_ssize_t cut = height - vertical.shape[0]
-        require(height > 0 and width > 0 and 2 <= n <= MAX_LABELS, "unary has a bad shape")
+        self.edges, self.arrays = edges_of(vertical, horizontal), (vertical, horizontal)
         require(
-            vertical.shape[1] == width and horizontal.shape[0] == height
-            and width - horizontal.shape[1] == cut
-            and (cut == 1 or cut == 0 and min(height, width) > 2),
-            "the couplings are not those of a free or a periodic grid",
+            height == self.edges.height and width == self.edges.width and 2 <= n <= MAX_LABELS,
+            "unary has a bad shape",
         )
-        self.unary, self.vertical, self.horizontal = unary, vertical, horizontal
-        self.height, self.width, self.n = height, width, n
+        self.unary, self.height, self.width, self.n = unary, height, width, n
         self.scale, self.maximize = scale, maximize
         self.in_rows = np.zeros(((height + BATCH - 1) // BATCH, width, 2, n, BATCH))
         self.in_columns = np.zeros(((width + BATCH - 1) // BATCH, height, 2, n, BATCH))
@@ -72,22 +66,7 @@ cdef class Messages:
         return pace(&self.effort, 4 * n_pixels * self.n)
 
     cdef inline double _weight(self, Py_ssize_t r, Py_ssize_t c, int d) noexcept nogil:
-        """Of the edge from a pixel in direction d: zero across a free boundary."""
-        if d & 2:
-            r, c = self._row_beside(r, d), self._column_beside(c, d)
-        if d & 1:
-            return self.scale * self.vertical[r, c] if r < self.vertical.shape[0] else 0.0
-        return self.scale * self.horizontal[r, c] if c < self.horizontal.shape[1] else 0.0
-
-    cdef inline Py_ssize_t _row_beside(self, Py_ssize_t r, int d) noexcept nogil:
-        if d == DOWN:
-            return r + 1 if r + 1 < self.height else 0
-        return (r if r else self.height) - 1 if d == UP else r
-
-    cdef inline Py_ssize_t _column_beside(self, Py_ssize_t c, int d) noexcept nogil:
-        if d == RIGHT:
-            return c + 1 if c + 1 < self.width else 0
-        return (c if c else self.width) - 1 if d == LEFT else c
+        return self.scale * coupling(&self.edges, r, c, d)
 
     cdef inline double* _inbox(self, size_t r, size_t c, int d) noexcept nogil:
         """A pixel's message from direction d, with labels BATCH apart."""
@@ -145,7 +124,7 @@ cdef class Messages:
         """Send in direction d, RIGHT or DOWN, and back again."""
         cdef double h[MAX_LABELS * BATCH]
         cdef Py_ssize_t length = self.height if d == DOWN else self.width
-        cdef Py_ssize_t edges = self.vertical.shape[0] if d == DOWN else self.horizontal.shape[1]
+        cdef Py_ssize_t edges = self.edges.n_down if d == DOWN else self.edges.n_across
         cdef Py_ssize_t strips = self.in_columns.shape[0] if d == DOWN else self.in_rows.shape[0]
         cdef Py_ssize_t size = self.n * BATCH, strip, turn, edge, sender, receiver
         cdef bint forward
@@ -188,6 +167,7 @@ cdef class Messages:
         cdef double total = 0, row, weight
         cdef Py_ssize_t r, c, k, below, right
         cdef int d, degree
+        cdef const Edges* e = &self.edges
         with nogil:
             for r in range(self.height):
                 row = 0
@@ -200,7 +180,7 @@ cdef class Messages:
                             continue
                         self._cavity(r, c, d, here)
                         send_exactly(here, self.n, weight)
-                        below, right = self._row_beside(r, d), self._column_beside(c, d)
+                        below, right = row_beside(e, r, d), column_beside(e, c, d)
                         self._cavity(below, right, d ^ 2, there)
                         for k in range(self.n):
                             there[k] += here[k]
@@ -248,6 +228,7 @@ cdef class Messages:
         cdef double total = 0
         cdef Py_ssize_t r, c, k, row, column
         cdef int d
+        cdef const Edges* e = &self.edges
         self._check(labels)
         with nogil:
             for r in range(self.height):
@@ -255,7 +236,7 @@ cdef class Messages:
                     for k in range(self.n):
                         h[k], paid[k] = 0, self.unary[r, c, k]
                     for d in range(4):
-                        row, column = self._row_beside(r, d), self._column_beside(c, d)
+                        row, column = row_beside(e, r, d), column_beside(e, c, d)
                         if row < r or column < c:
                             add_edge(paid, self.n, labels[row, column], self._weight(r, c, d))
                         else:
@@ -274,6 +255,7 @@ cdef class Messages:
         cdef Py_ssize_t r, c, k, own
         cdef int d
         cdef bint changed = False
+        cdef const Edges* e = &self.edges
         self._check(labels)
         with nogil:
             for r in range(self.height):
@@ -281,7 +263,7 @@ cdef class Messages:
                     for k in range(self.n):
                         h[k] = self.unary[r, c, k]
                     for d in range(4):
-                        own = labels[self._row_beside(r, d), self._column_beside(c, d)]
+                        own = labels[row_beside(e, r, d), column_beside(e, c, d)]
                         add_edge(h, self.n, own, self._weight(r, c, d))
                     k, own = first_largest(h, self.n), labels[r, c]
                     # No term is positive, so this margin is above rounding and ties cannot cycle.

@@ -5,35 +5,19 @@
 # Max-product takes the largest term for the sum. Every message is finite, as it spans at most
 # |w|.
 
-from libc.math cimport INFINITY, exp, fabs, log, log1p
+from libc.math cimport INFINITY, exp, log
 
+from bayescore._native.lattice cimport MAX_LABELS
 from bayescore._native.simd cimport (
     LANES, vabs, vec, vexp, vlargest, vless, vload, vlog, vmax, vmin, vsplat, vstore, vwhere_less,
 )
+from bayescore._native.sums cimport log_add, log_sum
 
 cdef enum:
     # The rows, or columns, of a strip. Their messages lie side by side, and are computed at once.
     BATCH = 8
-    MAX_LABELS = 256
     # Up to this weight, exp(-|w|) is far above whatever underflows in a sum.
     MODERATE = 600
-
-
-cdef inline double log_add(double a, double b) noexcept nogil:
-    """At most one of the two may be -inf."""
-    return max(a, b) + log1p(exp(-fabs(a - b)))
-
-
-cdef inline double log_sum(const double* x, Py_ssize_t n) noexcept nogil:
-    cdef double top = -INFINITY, total = 0
-    cdef Py_ssize_t k
-    for k in range(n):
-        top = max(top, x[k])
-    if top == -INFINITY:
-        return top
-    for k in range(n):
-        total += exp(x[k] - top)
-    return top + log(total)
 
 
 cdef inline Py_ssize_t first_largest(const double* x, Py_ssize_t n) noexcept nogil:

@@ -10,10 +10,11 @@ from libc.math cimport INFINITY, exp, log
 
 from bayescore._native.junction_tables cimport (
     ADD, ASSIGN, CHUNK, LONG_RUN, MULTIPLY, Odometer, Operation, add_axis, add_logs, advance,
-    combine, exp_rows, max_rows, reset, sum_all, sum_rows, widen,
+    combine, exp_rows, max_rows, reset, sum_rows, widen,
 )
 from bayescore._native.layout cimport require
 from bayescore._native.pacing cimport pace_polling
+from bayescore._native.sums cimport sum_all
 
 import numpy as np
 

@@ -6,7 +6,7 @@
 from libc.math cimport INFINITY, log
 
 from bayescore._native.simd cimport (
-    LANES, vec, vexp, vlargest, vload, vmax, vsplat, vstore, vsum, vwhere_less,
+    LANES, vec, vexp, vlargest, vload, vmax, vsplat, vstore, vwhere_less,
 )
 
 cdef enum:
@@ -64,18 +64,6 @@ cdef inline void combine(Operation how, double* x, const double* y, Py_ssize_t n
     else:
         for i in range(n):
             x[i] += y[i]
-
-
-cdef inline double sum_all(const double* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i, whole = n - n % (2 * LANES)
-    cdef vec even = vsplat(0), odd = vsplat(0)
-    for i in range(whole // (2 * LANES)):
-        even = even + vload(x + 2 * i * LANES)
-        odd = odd + vload(x + (2 * i + 1) * LANES)
-    cdef double total = vsum(even + odd)
-    for i in range(whole, n):
-        total += x[i]
-    return total
 
 
 cdef inline void sum_rows(

@@ -7,9 +7,10 @@ Indices come from the caller's arrays, so bounds are checked throughout.
 import numpy as np
 
 cimport cython
-from libc.math cimport INFINITY, exp, fabs, log, log1p
+from libc.math cimport INFINITY, exp, fabs, log
 
 from bayescore._native.pacing cimport pace
+from bayescore._native.sums cimport log_add
 
 cdef enum Algebra:
     PLAIN  # sums of products
@@ -22,7 +23,7 @@ cdef inline double combined(Algebra algebra, double a, double b) noexcept nogil:
         return a + b
     if algebra == PEAKS or fabs(a - b) > 40 or a == -INFINITY:
         return max(a, b)
-    return max(a, b) + log1p(exp(-fabs(a - b)))
+    return log_add(a, b)
 
 
 cdef inline double shrunk(double x) noexcept nogil:

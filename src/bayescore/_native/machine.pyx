@@ -21,6 +21,7 @@ from bayescore._native.sampling cimport (
     stream_of,
 )
 from bayescore._native.simd cimport LANES
+from bayescore._native.sums cimport sum_all
 
 # In the order of Op.
 OPERATIONS = """
@@ -420,14 +421,14 @@ cdef void _compute(const Instruction* s, bitgen_t* stream) noexcept nogil:
             j = algebra.place(at(s.b, i), s.a.n // k)
             out[i] = NAN
             if j >= 0:
-                out[i] = choose(stream, s.a.p + j * k, k, algebra.total(s.a.p + j * k, k))
+                out[i] = choose(stream, s.a.p + j * k, k, sum_all(s.a.p + j * k, k))
     elif s.op == maps.TAKE:
         algebra.take(s)
     elif s.op == maps.SCATTER:
         algebra.scatter(s)
     elif s.op == maps.ROW_SUM:
         for i in range(n):
-            out[i] = algebra.total(s.a.p + i * k, k)
+            out[i] = sum_all(s.a.p + i * k, k)
     elif s.op == maps.APPLY:
         algebra.apply(s)
     elif s.op == maps.OUTER:

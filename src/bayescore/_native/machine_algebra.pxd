@@ -8,6 +8,7 @@ from bayescore._native.machine_maps cimport Instruction, at
 from bayescore._native.simd cimport (
     ALL_LANES, LANES, vec, vgather, vless, vload, vsplat, vstore, vsum, vwhere_less,
 )
+from bayescore._native.sums cimport dot
 
 cdef enum:
     BATCH = 128  # rows that are weighted at a time for BLAS
@@ -16,28 +17,6 @@ cdef enum:
 
 cdef inline Py_ssize_t place(double index, Py_ssize_t count) noexcept nogil:
     return <Py_ssize_t>index if 0 <= index < count else -1
-
-
-cdef inline double total(const double* x, Py_ssize_t n) noexcept nogil:
-    cdef vec first = vsplat(0.0), second = first
-    cdef Py_ssize_t i = 0
-    cdef double rest = 0.0
-    while i + 2 * LANES <= n:
-        first, second, i = first + vload(x + i), second + vload(x + i + LANES), i + 2 * LANES
-    for i in range(i, n):
-        rest += x[i]
-    return vsum(first + second) + rest
-
-
-cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    cdef vec sums = vsplat(0.0)
-    cdef Py_ssize_t i = 0
-    cdef double rest = 0.0
-    while i + LANES <= n:
-        sums, i = vload(x + i) * vload(y + i) + sums, i + LANES
-    for i in range(i, n):
-        rest += x[i] * y[i]
-    return vsum(sums) + rest
 
 
 cdef inline void take(const Instruction* s) noexcept nogil:

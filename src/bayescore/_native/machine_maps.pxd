@@ -5,10 +5,10 @@ from libc.math cimport (
 )
 from libc.string cimport memmove
 
+from bayescore._native.logistic cimport logistic_of, softplus_of
 from bayescore._native.normal_tail cimport mills_ratio
 from bayescore._native.simd cimport (
-    ALL_LANES, LANES, vabs, vec, vexp, vless, vload, vlog, vlog1p, vmax, vsplat, vstore,
-    vwhere_less,
+    ALL_LANES, LANES, vec, vexp, vless, vload, vlog, vmax, vsplat, vstore,
 )
 
 cdef enum Op:
@@ -131,7 +131,7 @@ cdef inline double single(Op op, double x) noexcept nogil:
 
 cdef inline void curves(Op op, const double* x, double* out, Py_ssize_t n) noexcept nogil:
     """EXP, LOG, SOFTPLUS or LOGISTIC. The C library takes what the vector forms cannot."""
-    cdef vec zero = vsplat(0.0), one = vsplat(1.0), value, tail
+    cdef vec value
     cdef vec low = vsplat(1e-300 if op == LOG else -700), high = vsplat(1e300 if op == LOG else 700)
     cdef Py_ssize_t i = 0, j
     while i < n:
@@ -144,10 +144,9 @@ cdef inline void curves(Op op, const double* x, double* out, Py_ssize_t n) noexc
         elif op == LOG:
             vstore(out + i, vlog(value))
         elif op == SOFTPLUS:
-            vstore(out + i, vmax(value, zero) + vlog1p(vexp(-vabs(value), -708.0)))
+            vstore(out + i, softplus_of(value))
         else:
-            tail = vexp(-vabs(value), -708.0)
-            vstore(out + i, vwhere_less(value, zero, tail, one) / (one + tail))
+            vstore(out + i, logistic_of(value))
         i += LANES
 
 

@@ -5,6 +5,7 @@ from libc.math cimport INFINITY, log
 from libc.stdint cimport INT32_MAX, int32_t, uint8_t, uint32_t
 from libc.string cimport memset
 
+from bayescore._native.lattice cimport MAX_LABELS, plane_of
 from bayescore._native.layout cimport require
 from bayescore._native.pacing cimport pace_polling
 from bayescore._native.sampling cimport bitgen_t, stream_of
@@ -12,9 +13,7 @@ from bayescore._native.spins_clusters cimport bond_row
 from bayescore._native.spins_gibbs cimport (
     BATCH, binary_row, capped, coupled_row, draw_bit, draw_labels, potts_row,
 )
-from bayescore._native.spins_rows cimport (
-    MAX_LABELS, Grid, Plane, next_uint64, own_odds, row_of,
-)
+from bayescore._native.spins_rows cimport Grid, next_uint64, own_odds, row_of
 
 import numpy as np
 
@@ -24,20 +23,6 @@ cdef int byte
 CUTS[0], CUTS[256] = -INFINITY, INFINITY
 for byte in range(1, 256):
     CUTS[byte] = log(byte / (256.0 - byte))
-
-
-cdef Plane plane_of(const double[:, :] values, Py_ssize_t height, Py_ssize_t width) except *:
-    cdef Plane plane
-    require(values.shape[0] == height and values.shape[1] == width, "an array has the wrong shape")
-    plane.values, plane.down, plane.across = &ZERO, 0, 0
-    if height and width:
-        plane.values = &values[0, 0]
-        plane.down, plane.across = values.strides[0] // 8, values.strides[1] // 8
-        require(
-            values.strides[0] % 8 == 0 and values.strides[1] % 8 == 0,
-            "strides must be whole numbers of elements",
-        )
-    return plane
 
 
 cdef inline int spend(Py_ssize_t* spent, Py_ssize_t work, poll) except -1 nogil:

@@ -2,6 +2,7 @@
 
 from libc.stdint cimport uint8_t, uint64_t
 
+from bayescore._native.lattice cimport Plane
 from bayescore._native.sampling cimport bitgen_t
 
 cdef extern from * nogil:
@@ -9,14 +10,6 @@ cdef extern from * nogil:
     #define next_word(stream) ((stream)->next_uint64((stream)->state))
     """
     uint64_t next_uint64 "next_word"(bitgen_t* stream)
-
-cdef enum:
-    MAX_LABELS = 256
-
-# Steps count doubles, and are zero where a value is shared.
-cdef struct Plane:
-    const double* values
-    Py_ssize_t down, across
 
 cdef struct Grid:
     Py_ssize_t height, width, n_labels, label_step
