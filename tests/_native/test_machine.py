@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from bayescore._native import machine
+from bayescore._native import machine, supernodal
+from grid_cases import interrupted
 
 
 def run(op, size, *operands, m=0, k=0, seed=0):
@@ -56,9 +57,9 @@ def test_sparse_factors_and_solves_match_dense_ones(n, density, seed):
     lower = np.tril(generator.normal(size=(n, n)) * (generator.random((n, n)) < density), -1)
     matrix, vector = lower + lower.T + 4 * n * np.eye(n), generator.normal(size=n)
     rows, columns = np.tril(matrix).nonzero()
-    filled = np.eye(n, dtype=bool)
+    filled = np.zeros((n, n), bool)
     starts = np.searchsorted(rows, np.arange(n + 1))
-    filled[*machine.filled_pattern(starts, columns.copy(), n * n)] = True
+    filled[*supernodal.Factor(starts, columns, n * n).pattern()] = True
     pattern = np.r_[0, np.cumsum(filled.sum(axis=1))], filled.nonzero()[1]
     truth, factor = (
         np.linalg.cholesky(matrix),

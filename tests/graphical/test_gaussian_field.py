@@ -216,6 +216,14 @@ def test_a_factor_too_large_is_refused(monkeypatch):
         GaussianRandomField(grid(20))
 
 
+def test_the_factors_pattern_is_that_of_a_dense_factor():
+    matrix = sparse.csr_array(grid(9) + sparse.eye_array(81))
+    truth = np.array(np.linalg.cholesky(matrix.toarray()).T.nonzero())[::-1]
+    count = truth.shape[1]
+    assert_array_equal(supernodal.Factor(matrix.indptr, matrix.indices, count).pattern(), truth)
+    assert supernodal.Factor(matrix.indptr, matrix.indices, count - 1).pattern() is None
+
+
 def test_the_native_factor_checks_its_input():
     with pytest.raises(ValueError, match="compressed"):
         supernodal.Factor([0, 1], [1], 100)

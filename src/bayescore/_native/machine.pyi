@@ -28,7 +28,3 @@ class Machine:
         sink: _Array | None = None,
         poll: Callable[[], None] | None = None,
     ) -> None: ...
-
-def filled_pattern(
-    starts: NDArray[np.intp], columns: NDArray[np.intp], most: int
-) -> NDArray[np.intp] | None: ...

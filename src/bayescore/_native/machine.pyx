@@ -445,26 +445,3 @@ cdef void _compute(const Instruction* s, bitgen_t* stream) noexcept nogil:
         algebra.forward(s)
     else:
         algebra.backward(s)
-
-
-def filled_pattern(
-    const Py_ssize_t[::1] starts not None, const Py_ssize_t[::1] columns not None, Py_ssize_t most,
-):
-    """The row and column of each entry under the diagonal of a Cholesky factor, given those of
-    the matrix by rows. None if there are more than ``most``."""
-    cdef Py_ssize_t n = starts.shape[0] - 1, count = 0, i, j, q
-    require(n > 0 and np.min(starts) >= 0 and np.max(starts) <= columns.shape[0], "bad row starts")
-    cdef Py_ssize_t[::1] parent = np.full(n, -1, np.intp), seen = np.full(n, -1, np.intp)
-    cdef Py_ssize_t[:, ::1] found = np.empty((most, 2), np.intp)
-    for i in range(n):
-        for q in range(starts[i], starts[i + 1]):
-            # A row fills in along the elimination tree, from each of its entries up.
-            j = columns[q]
-            while 0 <= j < i and seen[j] != i:
-                if count == most:
-                    return None
-                found[count, 0], found[count, 1], seen[j], count = i, j, i, count + 1
-                if parent[j] < 0:
-                    parent[j] = i
-                j = parent[j]
-    return np.asarray(found)[:count].T

@@ -119,6 +119,20 @@ cdef class Factor:
         panel.rows = &self.rows[self.row_starts[s]]
         return panel
 
+    def pattern(self):
+        """Return the row and the column of each entry of L, or None if the factor is too large."""
+        if not self.planned:
+            return None
+        cdef Py_ssize_t[:, ::1] found = np.empty((2, self.size), np.intp)
+        cdef Py_ssize_t i, j, count = 0
+        cdef Panel panel
+        for j in range(self.n):
+            panel = self._panel(self.owner[j])
+            for i in range(j - panel.first, panel.height):
+                found[0, count], found[1, count] = panel.rows[i], j
+                count += 1
+        return np.asarray(found)[:, :count]
+
     cdef int _locate(self, Panel panel, int top, Panel* later, Py_ssize_t* places) noexcept nogil:
         """Find the panel that has row ``top`` as a column, and the places there of rows from it on.
 

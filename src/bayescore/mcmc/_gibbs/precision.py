@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayescore._native import machine
+from bayescore._native import supernodal
 from bayescore.mcmc._arrays.algebra import Stack, added, column, join, outer, summed
 from bayescore.mcmc._arrays.nodes import ONE, ZERO, Node, constant, make, spread, take
 from bayescore.mcmc._arrays.spans import span
@@ -157,10 +157,10 @@ class System:
     def _filled(self, codes: np.ndarray) -> np.ndarray:
         size = self.size
         starts = np.searchsorted(codes, np.arange(size + 1) * size)
-        most = min(size * size // 2, len(codes) + 3_000_000)
-        if (found := machine.filled_pattern(starts, codes % size, most)) is None:
+        most = size + len(codes) + 3_000_000
+        if (found := supernodal.Factor(starts, codes % size, most).pattern()) is None:
             raise TooDense
-        return np.sort(np.concatenate([found[0] * size + found[1], np.arange(size) * (size + 1)]))
+        return np.sort(found[0] * size + found[1])
 
     def _sparse(self, op: str, matrix: Node, size: int, *vector: Node) -> Node:
         pattern = constant(self.starts, False), constant(self.columns, False)
