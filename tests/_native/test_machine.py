@@ -1,5 +1,7 @@
 """The machine's draws and sparse algebra against independent forms, and its checks on entry."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -135,6 +137,18 @@ def test_enumeration_gives_the_softmax_of_any_logs(rows):
             chances(logs)
 
 
+def test_ctrl_c_ends_the_enumeration_of_one_label():
+    """As for a change point, where each of many values costs a pass over all the data."""
+    label, height, data = np.zeros(1), np.zeros(1), np.ones(100_000)
+    code = [
+        ("enumerate", label, [height, np.zeros(len(data))], 1, 1),
+        ("exp", np.empty(len(data)), [data], 0, 0),
+    ]
+    with interrupted():
+        machine.Machine(code, 2).run(np.random.default_rng(0))
+    assert label[0] < len(data) - 1
+
+
 def test_polya_gamma_draws_follow_each_elements_own_tilt():
     tilts = np.array([1e-9, -2.0, 3.2, 40.0, 1e3, 1e140, np.nan])
     draws = run("polya_gamma", 70_000, 1, np.tile(tilts, 10_000)).reshape(-1, 7)
@@ -168,3 +182,9 @@ def test_polya_gamma_draws_follow_each_elements_own_tilt():
 def test_an_instruction_that_would_leave_its_arrays_is_refused(op, size, operands, sides):
     with pytest.raises(ValueError, match=r"must|do not fit|out of range|missing|too small"):
         run(op, size, *operands, **sides)
+
+
+def test_a_sink_is_checked_at_the_largest_steps():
+    program, last = machine.Machine([("store", np.ones(1), [], 0, 0)], 1), sys.maxsize
+    with pytest.raises(ValueError, match="too small"):
+        program.run(None, last - 1, last, 2, sink=np.empty((1, 1)))

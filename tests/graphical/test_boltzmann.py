@@ -18,6 +18,7 @@ from bayescore.graphical._boltzmann_energies import jumped
 from bayescore.graphical._boltzmann_rows import Patterns
 from bayescore.mcmc import SamplingWarning
 from bayescore.mixture import BernoulliMixture
+from grid_cases import interrupted
 
 R = np.random.default_rng
 
@@ -287,3 +288,10 @@ def test_a_warm_start_goes_on_and_a_short_fit_warns():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_ctrl_c_ends_a_sweep_of_many_chains():
+    states, fields, couplings = np.zeros((3, 3000, 3000))
+    with interrupted():
+        boltzmann.sweep(states, fields, couplings, np.ones(3000), 1.0, np.random.default_rng(0))
+    assert not states[-1].any()

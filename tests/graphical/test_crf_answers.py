@@ -1,5 +1,7 @@
 """The CRF against enumeration, finite differences and a quadratic programme."""
 
+import signal
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -166,3 +168,18 @@ def test_native_entries_refuse_what_does_not_fit():
     ):
         with pytest.raises(ValueError, match="must"):
             call()
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX signals")
+def test_ctrl_c_ends_the_reading_of_one_long_sequence():
+    encoder, sequence = items.Encoder({}, False, None, None), [["word"] * 1000] * 200_000
+    # Reading holds the GIL, so no other thread could send the signal.
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            encoder.extend(sequence)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert encoder.n_rows < len(sequence)

@@ -76,7 +76,7 @@ def sweep(
 
     ``fields`` is ``states @ couplings`` on entry and on return. Only a flip costs a pass over it.
     """
-    cdef Py_ssize_t row, i, j, size = states.shape[1]
+    cdef Py_ssize_t row, i, j, done = 0, size = states.shape[1]
     require(
         fields.shape[0] == states.shape[0]
         and size == fields.shape[1] == couplings.shape[0] == couplings.shape[1] == biases.shape[0],
@@ -97,3 +97,4 @@ def sweep(
                     coupling = &couplings[i, 0]
                     for j in range(size):
                         field[j] += change * coupling[j]
+            pace(&done, size + size * size // 16)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport isfinite
 
 
@@ -58,6 +59,7 @@ cdef class Encoder:
             else:
                 self._add_other(item)
             self.first.append(self.size)
+            PyErr_CheckSignals()
 
     cdef int _add_other(self, item) except -1:
         for name, value in self.flatten(item):

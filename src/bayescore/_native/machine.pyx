@@ -5,7 +5,7 @@ A Gibbs sweep, a model's log density and its predictive draws are all such lists
 
 import numpy as np
 
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetContext, PyCapsule_New, PyCapsule_SetContext
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.math cimport INFINITY, NAN, fabs, floor
@@ -16,6 +16,7 @@ from bayescore._native cimport machine_maps as maps
 from bayescore._native.layout cimport require
 from bayescore._native.machine_draws cimport choose, draw, polya_gammas
 from bayescore._native.machine_maps cimport Array, Instruction, Op, at, curves, pairs, single
+from bayescore._native.pacing cimport pace_polling
 from bayescore._native.sampling cimport (
     bitgen_t, random_standard_exponential, random_standard_normal, random_standard_uniform,
     stream_of,
@@ -34,7 +35,6 @@ OPERATIONS = """
 
 cdef enum:
     STEPS_OUT = 16
-    POLL_EVERY = 50000000  # elements computed
     MOST_TRIALS = 400  # past this, only rounding keeps a point out of its own slice
 
 cdef enum Phase:
@@ -187,22 +187,12 @@ cdef class Machine:
         self.callbacks[number]()
         return 0
 
-    cdef int _poll(self) except -1:
-        self.effort = 0
-        PyErr_CheckSignals()
-        if self.poll is not None:
-            self.poll()
-        return 0
-
     cdef int execute(self, const Instruction* s, Py_ssize_t count) except -1 nogil:
         cdef const Instruction* end = s + count
         cdef Py_ssize_t i
         while s < end:
             if s.op == maps.SLICE or s.op == maps.ENUMERATE:
                 for i in range(s.k):
-                    if self.effort > POLL_EVERY:
-                        with gil:
-                            self._poll()
                     if s.op == maps.SLICE:
                         self._slice(s, i)
                     else:
@@ -224,9 +214,14 @@ cdef class Machine:
                     self._call(s.k)
             else:
                 _compute(s, self.stream)
-                self.effort += s.out.n + s.a.n + s.b.n
+                self.effort += 1 + (s.out.n + s.a.n + s.b.n) // 16
             s += 1
         return 0
+
+    cdef inline int _repeat(self, const Instruction* s) except -1 nogil:
+        """Run a loop's body. Only loops poll: a log density has none, and could not raise."""
+        self.execute(s + 1, s.m)
+        return pace_polling(&self.effort, 0, <PyObject*>self.poll)
 
     cdef int _slice(self, const Instruction* s, Py_ssize_t axis) except -1 nogil:
         """Move each row of out along one direction, by Neal's stepping out and shrinking.
@@ -239,7 +234,7 @@ cdef class Machine:
         cdef Bracket* b
         cdef double width
         if not axis:
-            self.execute(s + 1, s.m)
+            self._repeat(s)
         memcpy(origin, s.out.p, s.out.n * sizeof(double))
         for i in range(rows):
             b, width = <Bracket*>(origin + s.out.n) + i, s.b.p[i * k + axis]
@@ -261,7 +256,7 @@ cdef class Machine:
                     s.out.p[i * k + j] = origin[i * k + j] + b.trial * s.c.p[axis * k + j]
             if trials == MOST_TRIALS:
                 break
-            self.execute(s + 1, s.m)
+            self._repeat(s)
             for i in range(rows):
                 b, width = <Bracket*>(origin + s.out.n) + i, s.b.p[i * k + axis]
                 if b.phase == DONE:
@@ -284,7 +279,7 @@ cdef class Machine:
         for value in range(n_values):
             for i in range(rows):
                 s.out.p[i * k + column] = value
-            self.execute(s + 1, s.m)
+            self._repeat(s)
             memcpy(logs + value * padded, s.a.p, rows * sizeof(double))
         maps.normalize(logs, padded, n_values)
         for i in range(rows):
@@ -307,7 +302,7 @@ cdef class Machine:
         """
         cdef Py_ssize_t step, rows
         require(0 <= first <= stop and thin > 0, "the steps are out of range")
-        rows = (stop + thin - 1) // thin
+        rows = stop // thin + (stop % thin > 0)
         require(not self.reads or (source is not None and source.shape[0] >= rows
                                    and source.shape[1] >= self.reads), "the source is too small")
         require(sink is None or (sink.shape[0] >= rows and sink.shape[1] >= self.writes),

@@ -236,7 +236,8 @@ cdef class Factor:
                         for i in range(j, left):
                             column[places[top + i]] -= product[j * left + i]
                     top += shared
-                breathe(&work, <double>panel.height * panel.height * panel.width)
+                    breathe(&work, <double>left * shared * panel.width)
+                breathe(&work, <double>panel.height * panel.width * panel.width)
         self.ready = True
         return -1
 
