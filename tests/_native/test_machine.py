@@ -1,5 +1,7 @@
 """The machine's draws and sparse algebra against independent forms, and its checks on entry."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from bayescore._native import machine
+from bayescore._native import machine, supernodal
+from grid_cases import interrupted
 
 
 def run(op, size, *operands, m=0, k=0, seed=0):
@@ -56,9 +59,9 @@ def test_sparse_factors_and_solves_match_dense_ones(n, density, seed):
     lower = np.tril(generator.normal(size=(n, n)) * (generator.random((n, n)) < density), -1)
     matrix, vector = lower + lower.T + 4 * n * np.eye(n), generator.normal(size=n)
     rows, columns = np.tril(matrix).nonzero()
-    filled = np.eye(n, dtype=bool)
+    filled = np.zeros((n, n), bool)
     starts = np.searchsorted(rows, np.arange(n + 1))
-    filled[*machine.filled_pattern(starts, columns.copy(), n * n)] = True
+    filled[*supernodal.Factor(starts, columns, n * n).pattern()] = True
     pattern = np.r_[0, np.cumsum(filled.sum(axis=1))], filled.nonzero()[1]
     truth, factor = (
         np.linalg.cholesky(matrix),
@@ -134,6 +137,18 @@ def test_enumeration_gives_the_softmax_of_any_logs(rows):
             chances(logs)
 
 
+def test_ctrl_c_ends_the_enumeration_of_one_label():
+    """As for a change point, where each of many values costs a pass over all the data."""
+    label, height, data = np.zeros(1), np.zeros(1), np.ones(100_000)
+    code = [
+        ("enumerate", label, [height, np.zeros(len(data))], 1, 1),
+        ("exp", np.empty(len(data)), [data], 0, 0),
+    ]
+    with interrupted():
+        machine.Machine(code, 2).run(np.random.default_rng(0))
+    assert label[0] < len(data) - 1
+
+
 def test_polya_gamma_draws_follow_each_elements_own_tilt():
     tilts = np.array([1e-9, -2.0, 3.2, 40.0, 1e3, 1e140, np.nan])
     draws = run("polya_gamma", 70_000, 1, np.tile(tilts, 10_000)).reshape(-1, 7)
@@ -167,3 +182,9 @@ def test_polya_gamma_draws_follow_each_elements_own_tilt():
 def test_an_instruction_that_would_leave_its_arrays_is_refused(op, size, operands, sides):
     with pytest.raises(ValueError, match=r"must|do not fit|out of range|missing|too small"):
         run(op, size, *operands, **sides)
+
+
+def test_a_sink_is_checked_at_the_largest_steps():
+    program, last = machine.Machine([("store", np.ones(1), [], 0, 0)], 1), sys.maxsize
+    with pytest.raises(ValueError, match="too small"):
+        program.run(None, last - 1, last, 2, sink=np.empty((1, 1)))

@@ -7,7 +7,7 @@ alone is the diagonal of R.
 
 import numpy as np
 
-from libc.math cimport INFINITY, exp, fabs, log, log1p, pow, sqrt
+from libc.math cimport INFINITY, exp, log, pow, sqrt
 from libc.string cimport memcpy, memset
 
 from bayescore._native.layout cimport require
@@ -15,6 +15,7 @@ from bayescore._native.sampling cimport (
     PARTS, PLAIN, Evaluator, accepts, bitgen_t, evaluator_of, random_standard_normal,
     random_standard_uniform, stream_of, tempered,
 )
+from bayescore._native.sums cimport log_add
 
 cdef enum:
     DEEPEST = 20
@@ -133,7 +134,7 @@ cdef class Nuts:
         """Add ``more`` after the last end. Return whether the whole has yet to turn."""
         cdef Py_ssize_t n = self.size, j
         cdef double old = tree.log_weight, new = more.log_weight
-        tree.log_weight = max(old, new) + log1p(exp(-fabs(old - new)))
+        tree.log_weight = log_add(old, new)
         if accepts(self.stream, new - (old if eager else tree.log_weight)):
             memcpy(tree.choice, more.choice, self.length * sizeof(double))
         # The last two tests catch a turn that lies across the seam.
