@@ -24,10 +24,9 @@ def _ours(kind, parameters, X, lengths, n_jobs=1):
 
 
 def _finalists(seconds):
-    """Ours, the fastest peer in a trial, and any other that is close to it and quick to repeat."""
+    """Ours, the fastest peer in a trial, and any other that noise could have put behind it."""
     least = min(value for name, value in seconds.items() if name != "bayescore")
-    limit = max(least, min(1.5 * least, 0.2))
-    return [name for name, value in seconds.items() if name == "bayescore" or value <= limit]
+    return [name for name, value in seconds.items() if name == "bayescore" or value <= 2 * least]
 
 
 def _within(budget, seconds, repeats):
