@@ -190,12 +190,51 @@ def test_without_a_penalty_an_offset_costs_only_its_rounding(beside, offset, see
     assert not other.intercept_.any()
 
 
+@pytest.mark.parametrize("offset", [1e5, 1.7e9])
+@pytest.mark.parametrize("n_seen", [1, 2])
+def test_without_a_penalty_a_rare_level_still_makes_up_for_an_offset(n_seen, offset):
+    X, y = rows(LENGTHS)
+    y[::7] = 0
+    levels = np.arange(len(X)) % 2
+    for label in range(n_seen):
+        levels[np.flatnonzero(y == label)[:3]] = 2
+    X = np.c_[(X[:, :3] + offset) - offset, np.eye(3)[levels]]
+    raw = X + np.array([0, offset, 0, 0, 0, 0])
+    plain, other = (quick(c2=0, tol=1e-10).fit(data, y, lengths=LENGTHS) for data in (X, raw))
+    assert_allclose(other.history_[-1], plain.history_[-1], atol=1e-3, rtol=0)
+    # The labels that the level never has are pushed further down, which can only gain.
+    assert other.log_likelihood(raw, y, lengths=LENGTHS) > plain.history_[-1] - 1e-3
+
+
+@pytest.mark.parametrize("offset", [1e5, 1.7e9])
+def test_without_a_penalty_an_indicator_makes_up_for_a_column_that_some_rows_lack(offset):
+    X, y = rows(LENGTHS)
+    y[::7] = 0
+    present = np.arange(len(X)) % 4 > 0
+    X = np.c_[((X[:, 0] + offset) - offset) * present, X[:, 1:], present]
+    raw = X.copy()
+    raw[present, 0] += offset
+    plain, other = (quick(c2=0, tol=1e-10).fit(data, y, lengths=LENGTHS) for data in (X, raw))
+    found = other.log_likelihood(raw, y, lengths=LENGTHS)
+    assert_allclose(found, plain.history_[-1], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("mix", [[1, 0, 0, 0], [0.1, 0.7, 0, 0], [1.8, 0, 0, 32]], ids=str)
+def test_without_a_penalty_a_redundant_column_changes_nothing(mix):
+    X, y = rows(LENGTHS)
+    y[::7] = 0
+    raw = np.c_[X, X @ mix]
+    plain, other = (quick(c2=0, tol=1e-10).fit(data, y, lengths=LENGTHS) for data in (X, raw))
+    found = other.predict_proba(raw.round(9), lengths=LENGTHS)
+    assert_allclose(found, plain.predict_proba(X, lengths=LENGTHS), atol=1e-4)
+
+
 @pytest.mark.parametrize("options", [{}, {"min_freq": 40}], ids=str)
 def test_without_a_penalty_the_weights_of_offset_columns_match_the_counts(options):
     X, y = rows([3] * 100)
     y[::7] = 0
     y[(y == 2) & (np.arange(300) > 100)] = 1  # too rare for min_freq
-    # Nothing here is constant for every label, so the offsets are part of the model.
+    # No mix of these is constant, so the offsets are part of the model.
     X = np.c_[X[:, :3] + np.array([40, -70, 0]), np.eye(2)[(np.arange(300) % 2) * (y > 0)]]
     model = quick(c2=0, tol=1e-12, **options).fit(X, y, lengths=[3] * 100)
     slopes = np.zeros(len(weights(model)))

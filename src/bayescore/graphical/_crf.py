@@ -33,8 +33,8 @@ from bayescore.graphical._crf_descent import descend
 from bayescore.graphical._crf_evidence import is_affordable, laplace_evidence
 from bayescore.graphical._crf_likelihood import WIDEST_TRANSITIONS, Loss, Problem, step_counts
 from bayescore.graphical._crf_margin import maximize_margin
-from bayescore.graphical._crf_offsets import without_offsets
 from bayescore.graphical._crf_scaling import feature_units, in_units
+from bayescore.graphical._crf_unpenalised import well_conditioned
 from bayescore.inference._digests import seen_fingerprint
 from bayescore.inference._passes import Passes
 from bayescore.inference._sequences import Sequences
@@ -158,9 +158,10 @@ class LinearChainCRF(BaseEstimator):
             limits: dict[str, Any] = {"tol": tol, "max_iter": self.max_iter, "progress": progress}
             if self.loss == "hinge":
                 run = maximize_margin(problem, l2, **limits)
-            elif not (c1 or c2) and (shifted := without_offsets(problem)):
-                run = descend(Loss(shifted.problem, pool), l1, shifted.ridge(), **limits)
-                run = run._replace(point=shifted.restored(run.point))
+            elif not (c1 or c2):
+                changed = well_conditioned(problem)
+                run = descend(Loss(changed.problem, pool), l1, l2, **limits)
+                run = run._replace(point=changed.restored(run.point))
             else:
                 run = descend(loss := Loss(problem, pool), l1, l2, **limits)
             if reason := self._why_no_evidence(problem, c1, c2, run.converged):

@@ -12,7 +12,7 @@ from bayescore._core.arrays import Matrix, Vector
 from bayescore._core.checkpoint import replayed
 from bayescore._core.progress import Progress
 from bayescore.graphical._crf_likelihood import Loss
-from bayescore.graphical._crf_preconditioner import Mask, Preconditioner
+from bayescore.graphical._crf_preconditioner import MOST_DENSE, Mask, Preconditioner
 from bayescore.inference._lbfgs import Secant, two_loop
 
 _MEMORY = 10
@@ -80,7 +80,7 @@ def descend(
     sparse = bool(c1.any())
     # The L1 term has no curvature, but it does stop long steps where the loss has none either.
     # It also makes the block be factorized whenever a weight meets zero, so that is kept smaller.
-    precondition = Preconditioner(loss.problem, 2 * c2 + c1 / 10, 128 if sparse else 512)
+    precondition = Preconditioner(loss.problem, 2 * c2 + c1 / 10, 128 if sparse else MOST_DENSE)
 
     kept = _Replayed(loss)
 

@@ -83,14 +83,12 @@ class Problem:
         matrix[self.allowed] = point[self.n_pairs :]
         return matrix
 
-    def with_columns(self, features: Indices, values: Matrix) -> Self:
-        """The same weights on other values of these rising features, which every row stores."""
+    def with_rows(self, X: csr_array) -> Self:
+        """The same weights on other values of the features."""
         other = copy.copy(self)
-        other.X = X = self.X.copy()
-        stored = np.isin(X.indices, features)
-        rows = np.arange(len(values)).repeat(len(features))
-        X.data[stored] = values[rows, features.searchsorted(X.indices[stored])]
+        other.X = X = X.sorted_indices()
         other.columns = X.tocsc()
+        other.rows = crf.Pattern(X.indptr, X.indices, X.shape[1])
         return other
 
 

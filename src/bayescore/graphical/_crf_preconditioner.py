@@ -14,12 +14,12 @@ Mask = NDArray[np.bool_]
 # Overlapping indicators leave directions that only the prior curves. The whole diagonal starves
 # those, and on text takes twice the iterations of this power of it.
 _POWER = 0.4
-_MOST_SPARSE = 16  # features in the block
+MOST_DENSE, _MOST_SPARSE = 512, 16  # features in the block
 _WIDEST_BLOCK = 256  # weights
 _ROWS = 2048
 
 
-def _block_features(problem: Problem, most_dense: int) -> Indices:
+def block_features(problem: Problem, most_dense: int) -> Indices:
     """The commonest real features, with the indicators that most rows have. Else none."""
     X = problem.X
     counts = np.bincount(X.indices[X.data != 0], minlength=X.shape[1])
@@ -29,6 +29,18 @@ def _block_features(problem: Problem, most_dense: int) -> Indices:
     dense = counts[order] > X.shape[0] / 2
     chosen = np.concatenate([order[dense][:most_dense], order[real[order] & ~dense][:_MOST_SPARSE]])
     return chosen if real[chosen].any() else chosen[:0]
+
+
+def _weighted(columns: csr_array, frequency: Vector, rows: slice) -> Matrix:
+    return columns[rows].toarray() * np.sqrt(frequency[rows, None])
+
+
+def block_root(columns: csr_array, frequency: Vector, ridge: Vector) -> Matrix:
+    """A triangle R for which R'R is the columns' weighted products plus ``ridge``."""
+    root = np.diag(np.sqrt(ridge))
+    for rows in blocks(columns.shape[0], _ROWS):
+        root = np.asarray(np.linalg.qr(np.vstack([root, _weighted(columns, frequency, rows)]), "r"))
+    return root
 
 
 class Preconditioner:
@@ -43,7 +55,7 @@ class Preconditioner:
         squares = csr_array((np.square(X.data), X.indices, X.indptr), X.shape).T @ frequency / n
         counts = np.concatenate([squares[problem.pair_features], problem.steps[problem.allowed]])
         self._diagonal = (counts + precision + 1e-3 * frequency.min()) ** _POWER
-        self._frequency, features = frequency, _block_features(problem, most_dense)
+        self._frequency, features = frequency, block_features(problem, most_dense)
         self._columns, size = X[:, features], len(features)
         # Where each label's weight for each of these features lies, or -1.
         self._places = np.full((n, size), -1)
@@ -58,15 +70,10 @@ class Preconditioner:
         if size:
             # With more features than rows, whitening must not blow up the empty directions.
             ridge = (1e-24 if size < X.shape[0] else 1e-8) * squares[features]
-            prior = np.diag(np.sqrt(precision[problem.first[features]] + ridge))
-            self._root = prior
-            for rows in blocks(X.shape[0], _ROWS):
-                stacked = np.vstack([self._root, self._rows(rows) / n**0.5])
-                self._root = np.asarray(np.linalg.qr(stacked, "r"))
-            self._prior = self._whiten(prior).T @ self._whiten(prior)
-
-    def _rows(self, rows: slice) -> Matrix:
-        return self._columns[rows].toarray() * np.sqrt(self._frequency[rows, None])
+            ridge += precision[problem.first[features]]
+            self._root = block_root(self._columns, frequency / n, ridge)
+            prior = self._whiten(np.diag(np.sqrt(ridge)))
+            self._prior = prior.T @ prior
 
     def _whiten(self, rows: Matrix) -> Matrix:
         return solve_triangular(self._root, rows.T, trans="T").T
@@ -82,7 +89,7 @@ class Preconditioner:
             np.kron(np.eye(group.stop - group.start), floor) for group in self._groups
         ]
         for rows in blocks(len(marginals), _ROWS):
-            white = self._whiten(self._rows(rows))
+            white = self._whiten(_weighted(self._columns, self._frequency, rows))
             for group, hessian in zip(self._groups, self._hessians, strict=True):
                 spread = (marginals[rows, group, None] * white[:, None]).reshape(len(white), -1)
                 hessian -= spread.T @ spread
