@@ -151,7 +151,7 @@ def factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> b
 
     def eliminate(rows: slice) -> None:
         pivots = matrix.diagonal()[:half]
-        solves = pivots.max() > _SPREAD * pivots.min()
+        solves = bool(pivots.max() > _SPREAD * pivots.min())
         triangle = matrix[:half, :half] if solves else first
         dense.apply_triangle(triangle, below[rows], inverse=solves, right=True, transpose=True)
         mixed[rows] = below[rows]
