@@ -306,7 +306,8 @@ class BayesianLinearRegression(MultiOutputMixin, RegressorMixin, Estimator):
         def fill(rows: slice, block: Any) -> None:
             inputs.check_values(block, self._names, first + rows.start)
             with np.errstate(over="ignore", invalid="ignore"):
-                gaps = densified(block) - self._centre
+                # Some BLAS kernels round a product differently in each layout.
+                gaps = np.subtract(densified(block), self._centre, order="C")
                 means[rows] = gaps @ coef + [p.level for p in posteriors]
                 for j, posterior in enumerate(posteriors if spread else ()):
                     variances[rows, j] = posterior.variances(gaps, self._design)
