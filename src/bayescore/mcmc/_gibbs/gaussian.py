@@ -113,7 +113,8 @@ class Block:
                 raise ValueError(_improper(self.unknowns))
             if not len(weak := np.flatnonzero(~(pivots > _WEAK * diagonal))):
                 return
-            j, pattern = weak[0], (system.columns, system.starts)
+            # SciPy 1.15 solves only with 32-bit indices.
+            j, pattern = weak[0], (system.columns.astype(np.intc), system.starts.astype(np.intc))
             root = csr_array((factor, *pattern))[: j + 1, :j]
             step = np.zeros(system.size)
             step[j], step[:j] = (
