@@ -77,6 +77,11 @@ cdef struct Total:
     double lost
 
 
+cdef inline Py_ssize_t _width(Py_ssize_t states) noexcept nogil:
+    cdef Py_ssize_t step = max(LANES, 2)
+    return (states + step - 1) // step * step
+
+
 cdef inline void _add(Total* total, double term) noexcept nogil:
     # Kahan's sum: a sequence may have 1e8 terms.
     cdef double corrected = term - total.lost

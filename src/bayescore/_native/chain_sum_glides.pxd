@@ -6,7 +6,9 @@ from bayescore._native.chain_rows cimport (
     HELD, Evidence, Tables, _band, _copy, _flushed, _least, _mass, _rescale, flag, prefetch,
     vsettled, vspill, vswap,
 )
-from bayescore._native.simd cimport LANES, vec, vless, vload, vmax, vsplat, vstore, vsum
+from bayescore._native.simd cimport (
+    LANES, vaccumulate, vec, vless, vload, vmax, vsplat, vstore, vsum,
+)
 
 cdef extern from *:
     # With predictions between these bounds no state has sunk, whatever the row's scale.
@@ -87,7 +89,7 @@ cdef inline Py_ssize_t _wide_forward(
             vspill(row + q * LANES,
                    vload(ahead + q * LANES) * vload(plain + kind * width + q * LANES))
         _band(row, c.forward, width, width, width // LANES, False, ahead)
-        vstore(ahead + width - LANES, vload(ahead + width - LANES) + padding)
+        vaccumulate(ahead + width - LANES, padding)
         most = vload(ahead)
         for q in range(1, width // LANES):
             most = vmax(vload(ahead + q * LANES), most)
@@ -145,7 +147,7 @@ cdef inline Py_ssize_t _lane_backward(
     vstore(later, _flushed(_lane_product(ratio, backward) * row))
     _copy(later, stride, out + (t + 1) * stride)
     for k in range(LANES):
-        vstore(pairs + k * LANES, vload(pairs + k * LANES) + sums[k])
+        vaccumulate(pairs + k * LANES, sums[k])
     return t
 
 

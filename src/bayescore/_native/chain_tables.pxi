@@ -2,7 +2,7 @@
 
 from libc.math cimport log
 
-from bayescore._native.chain_rows cimport LEAST_TRANSITION, Tables, _banded
+from bayescore._native.chain_rows cimport LEAST_TRANSITION, Tables, _banded, _width
 
 
 def _aligned(rows, width):
@@ -11,11 +11,6 @@ def _aligned(rows, width):
     cdef double[::1] cells = memory
     cdef Py_ssize_t skip = -<size_t>&cells[0] % 64 // 8
     return memory[skip:skip + rows * width].reshape(rows, width)
-
-
-cdef Py_ssize_t _width(Py_ssize_t states):
-    cdef Py_ssize_t step = max(LANES, 2)
-    return (states + step - 1) // step * step
 
 
 cdef class Chain:

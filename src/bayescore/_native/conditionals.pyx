@@ -74,10 +74,6 @@ cdef struct Walk:
     double* work
 
 
-cdef inline void _factorize_gaps(Walk* w, double* log_det) noexcept nogil:
-    factorize(w.factor, w.size, w.precision, w.width, w.gaps, 0.0, w.work, log_det)
-
-
 cdef inline void _residual(Walk* w, const double* x, double* out) noexcept nogil:
     """Write x - mean, with its expectation in each gap."""
     cdef Py_ssize_t i, d
@@ -170,14 +166,16 @@ cdef class Conditionals:
         return np.empty((x.most + below(x.most, x.most)) * LANES + 1)
 
     cdef inline Walk _walk(
-        self, Patterns x, Py_ssize_t q, Py_ssize_t run, double* scratch
+        self, Patterns x, Py_ssize_t q, Py_ssize_t run, double* scratch, double* log_det
     ) noexcept nogil:
+        """Begin a run, with its gaps' precision factorized. ``log_det`` may be NULL."""
         cdef Walk w
         w.width, w.size = self.width, x.starts[run + 1] - x.starts[run]
         w.gaps, w.means = &x.columns[x.starts[run]], &self.parameters[q, 0, 0]
         w.precision = w.means + w.width * LANES
         w.whitener = w.precision + w.width * w.width * LANES
         w.work, w.factor = scratch, scratch + x.most * LANES
+        factorize(w.factor, w.size, w.precision, w.width, w.gaps, 0.0, w.work, log_det)
         return w
 
     def fill(self, Patterns x not None, const double[::1] peaks not None,
@@ -195,8 +193,7 @@ cdef class Conditionals:
         with nogil:
             for q in range(self.parameters.shape[0]):
                 for run in range(x.n_runs):
-                    w = self._walk(x, q, run, &scratch[0])
-                    _factorize_gaps(&w, log_det)
+                    w = self._walk(x, q, run, &scratch[0], log_det)
                     for t in range(x.firsts[run], x.firsts[run + 1]):
                         slot = t % ROWS
                         _residual(&w, &x.values[t, 0], &residuals[slot * w.width * LANES])
@@ -234,8 +231,7 @@ cdef class Conditionals:
         with nogil:
             for q in range(vectors):
                 for run in range(x.n_runs):
-                    w, count = self._walk(x, q, run, &scratch[0]), vsplat(0.0)
-                    _factorize_gaps(&w, NULL)
+                    w, count = self._walk(x, q, run, &scratch[0], NULL), vsplat(0.0)
                     for t in range(x.firsts[run], x.firsts[run + 1]):
                         slot = t % CHUNK
                         for k in range(min(<Py_ssize_t>LANES, self.components - q * LANES)):
@@ -275,8 +271,7 @@ cdef class Conditionals:
         with nogil:
             for q in range(self.parameters.shape[0]):
                 for run in range(x.n_runs):
-                    w = self._walk(x, q, run, &scratch[0])
-                    _factorize_gaps(&w, NULL)
+                    w = self._walk(x, q, run, &scratch[0], NULL)
                     for t in range(x.firsts[run], x.firsts[run + 1]):
                         _residual(&w, &x.values[t, 0], &residual[0])
                         for i in range(w.size):

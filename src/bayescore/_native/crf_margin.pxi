@@ -7,9 +7,8 @@ from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcmp, memcpy, memset
 
 from bayescore._native.chain_max cimport _maximize, _trace_back
-from bayescore._native.chain_rows cimport Evidence, Tables, Total, _banded, _prepare, flag
+from bayescore._native.chain_rows cimport Evidence, Tables, Total, _banded, _prepare, _width, flag
 from bayescore._native.layout cimport require
-from bayescore._native.simd cimport LANES
 
 
 # The label paths among which one sequence's dual mass is shared.
@@ -45,7 +44,7 @@ cdef class MarginDual:
         ends, truth, const double[::1] frequency not None, const double[::1] variances not None,
     ):
         bounds, truth = np.array([0, *ends], np.intp), np.array(truth, np.intc)
-        cdef Py_ssize_t states = pairs.width, step = max(LANES, 2), i
+        cdef Py_ssize_t states = pairs.width, width = _width(states), i
         cdef Py_ssize_t size = pairs.size + states * states, n = len(bounds) - 1
         require(
             0 < n == frequency.shape[0] and (np.diff(bounds) > 0).all()
@@ -54,7 +53,7 @@ cdef class MarginDual:
             and 0 <= truth.min() and truth.max() < states,
             "the rows, sequences, labels and variances must match",
         )
-        cdef Py_ssize_t longest = np.diff(bounds).max(), width = (states + step - 1) // step * step
+        cdef Py_ssize_t longest = np.diff(bounds).max()
         self.rows, self.values, self.pairs, self.bounds = rows, values, pairs, bounds
         self.truth, self.frequency, self.variances = truth, frequency, variances
         self.states, self.width = states, width
