@@ -148,11 +148,13 @@ def factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> b
     half = len(matrix) // 16 * 8
     first, last = inverse[:half, :half], inverse[half:, half:]
     below, corner, mixed = matrix[half:, :half], matrix[half:, half:], inverse[half:, :half]
+    if not factorize_and_invert(matrix[:half, :half], first, workers):
+        return False
+    pivots = matrix.diagonal()[:half]
+    solves = bool(pivots.max() > _SPREAD * pivots.min())
+    triangle = matrix[:half, :half] if solves else first
 
     def eliminate(rows: slice) -> None:
-        pivots = matrix.diagonal()[:half]
-        solves = bool(pivots.max() > _SPREAD * pivots.min())
-        triangle = matrix[:half, :half] if solves else first
         dense.apply_triangle(triangle, below[rows], inverse=solves, right=True, transpose=True)
         mixed[rows] = below[rows]
         dense.apply_triangle(triangle, mixed[rows], inverse=solves, right=True)
@@ -163,8 +165,6 @@ def factorize_and_invert(matrix: Matrix, inverse: Matrix, workers: Workers) -> b
             dense.multiply(below[rows], before, band, transpose_b=True, alpha=-1, beta=1)
         dense.gram(below[rows], corner[rows, rows], alpha=-1, beta=1)
 
-    if not factorize_and_invert(matrix[:half, :half], first, workers):
-        return False
     matrix[:half, half:] = 0.0
     workers.each(eliminate, tiles(len(below)))
     workers.each(update, tiles(len(below)))
