@@ -234,7 +234,7 @@ def test_without_a_penalty_the_weights_of_offset_columns_match_the_counts(option
     X, y = rows([3] * 100)
     y[::7] = 0
     y[(y == 2) & (np.arange(300) > 100)] = 1  # too rare for min_freq
-    # No mix of these is constant, so the offsets are part of the model.
+    # One level never has label 0, and min_freq takes away more weights.
     X = np.c_[X[:, :3] + np.array([40, -70, 0]), np.eye(2)[(np.arange(300) % 2) * (y > 0)]]
     model = quick(c2=0, tol=1e-12, **options).fit(X, y, lengths=[3] * 100)
     slopes = np.zeros(len(weights(model)))
